@@ -1,0 +1,13 @@
+cmake_minimum_required(VERSION 3.22)
+project(uroce VERSION 0.1.0 LANGUAGES C CXX)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+option(UROCE_TESTS "Build the tests and benchmarks" OFF)
+option(UROCE_WERROR "Treat warnings as errors" OFF)
+
+include(buildlib/settings.cmake)
+
+add_subdirectory(common)
+add_subdirectory(device)

@@ -1,0 +1,87 @@
+// A lock that costs the thread which keeps taking it two plain stores.
+//
+// An atomic instruction waits for every earlier store, and on the data path those are stores to
+// lines that another core is polling. So a thread that takes the lock many times in a row is given
+// a bias, and enters with no atomic. Any other thread revokes the bias with membarrier(2).
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace uroce {
+
+class BiasedLock {
+ public:
+  class Guard {
+   public:
+    explicit Guard(BiasedLock& lock) : lock_(lock), inside_(lock.enter()) {}
+    Guard(const Guard&) = delete;
+    Guard& operator=(const Guard&) = delete;
+    ~Guard() { lock_.leave(inside_); }
+
+   private:
+    BiasedLock& lock_;
+    std::atomic<bool>* inside_;
+  };
+
+  // Whether the calling thread can enter without disturbing another.
+  bool is_cheap() const {
+    const Seat* seat = favoured_.load(std::memory_order_relaxed);
+    return seat != nullptr ? seat->thread == self() : state_.load(std::memory_order_relaxed) == 0;
+  }
+
+  // The plain mutex underneath, for callers that hold several locks at once.
+  void lock();
+  void unlock();
+
+ private:
+  // A seat stays with its thread, so a thread that stalls on its way in, and finds its bias gone,
+  // cannot clear the flag of the next one.
+  struct Seat {
+    const void* thread = nullptr;
+    std::atomic<bool> inside{false};
+  };
+  static constexpr int kSeats = 4;
+
+  static const void* self() { return __builtin_thread_pointer(); }
+
+  std::atomic<bool>* enter() {
+    Seat* seat = favoured_.load(std::memory_order_acquire);
+    if (seat != nullptr && seat->thread == self()) [[likely]] {
+      seat->inside.store(true, std::memory_order_relaxed);
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+      if (favoured_.load(std::memory_order_acquire) == seat) [[likely]]
+        return &seat->inside;
+      seat->inside.store(false, std::memory_order_release);
+    }
+    lock();
+    return nullptr;
+  }
+
+  void leave(std::atomic<bool>* inside) {
+    if (inside != nullptr) [[likely]] {
+      inside->store(false, std::memory_order_release);
+    } else {
+      unlock();
+    }
+  }
+
+  void revoke(Seat& seat);
+  void favour_caller();
+
+  std::atomic<Seat*> favoured_{nullptr};
+  std::atomic<uint32_t> state_{0};  // a futex: free, held, or held with waiters
+  uint32_t streak_ = 0;
+  const void* last_ = nullptr;
+  Seat seats_[kSeats];
+};
+
+inline void cpu_relax() {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace uroce

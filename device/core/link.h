@@ -1,0 +1,71 @@
+// How the transport sends and is given packets. A lane's lock is held across every call.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "device/core/buffers.h"
+#include "device/core/packet.h"
+#include "device/core/window.h"
+
+namespace uroce::device {
+
+enum class Sent : uint8_t {
+  kYes,      // sent, queued to be sent, or lost on the way
+  kBlocked,  // no room: nothing was taken
+  kFault,    // the payload's memory is gone: nothing was taken
+};
+
+// The way to one lane of one host.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  // Sends the run, or as many whole packets from its front as fit: then it lowers `run.length`
+  // and clears kLast.
+  virtual Sent transmit(const Route& route, Packet& run, Buffers payload) = 0;
+
+  // Does a whole read or write in the peer's memory, if that is allowed and is the faster way.
+  // The QP has nothing else in flight. `awaited` says that the application is likely to be waiting.
+  virtual bool shortcut(const Packet& /*request*/, Buffers /*local*/, bool /*awaited*/) {
+    return false;
+  }
+  // The QP is giving its buffers back to the application: no packet may refer to them afterwards.
+  virtual void recall(Qpn /*source*/) {}
+  // Whether a silence is known to be a living peer that has not had its turn on a CPU.
+  virtual bool peer_is_behind() { return false; }
+
+  // Null if the link loses nothing.
+  Window* window = nullptr;
+};
+
+// A packet that has arrived.
+struct Arrival {
+  const Packet& packet;
+  const Route& route;  // within a host, filled in only for UD
+  const std::byte* payload = nullptr;
+  // How many leading bytes of the payload the link has already put in their place.
+  uint32_t placed = 0;
+  bool from_wire = false;
+  // The link tells the sender of each request that is accepted, so no ACK is needed.
+  bool link_acknowledges = false;
+  // The link can offer the packet again soon, which beats an RNR NAK or a drop.
+  bool can_wait = false;
+};
+
+enum class Verdict : uint8_t {
+  kAccepted,  // a request was carried out, with all before it
+  kDone,      // anything else: answered, refused or dropped
+  kWait,      // only if `can_wait`: the application is about to post a receive
+};
+
+// Where a link hands what it receives.
+class Sink {
+ public:
+  virtual Verdict deliver(const Arrival& arrival) = 0;
+
+ protected:
+  ~Sink() = default;
+};
+
+}  // namespace uroce::device

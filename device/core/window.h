@@ -1,0 +1,47 @@
+// The congestion window that all QPs on one lossy link share.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "common/clock.h"
+
+namespace uroce::device {
+
+class Window {
+ public:
+  // `ceiling` is how many bytes the receiver is taken to buffer.
+  explicit Window(uint32_t ceiling) : ceiling_(ceiling), limit_(std::min(ceiling, kInitial)) {}
+
+  // How many more bytes may be in flight.
+  uint32_t room() const { return limit_ > in_flight_ ? limit_ - in_flight_ : 0; }
+  uint32_t limit() const { return limit_; }
+  uint32_t in_flight() const { return in_flight_; }
+
+  void charge(uint32_t bytes) { in_flight_ += bytes; }
+  void release(uint32_t bytes) { in_flight_ -= bytes; }
+
+  void on_delivered(uint32_t bytes) {
+    const uint64_t growth = lost_ ? uint64_t{bytes} * kStep / limit_ : bytes;
+    limit_ = static_cast<uint32_t>(std::min<uint64_t>(ceiling_, limit_ + growth));
+  }
+  void on_loss() {
+    lost_ = true;
+    limit_ = std::max(kFloor, limit_ / 2);
+  }
+
+  // How long a silence lasts before the first probe.
+  Nanos probe_interval = 250 * kMicrosecond;
+
+ private:
+  static constexpr uint32_t kFloor = 16 << 10;
+  static constexpr uint32_t kInitial = 64 << 10;
+  static constexpr uint32_t kStep = 8 << 10;  // growth for each round trip, after a loss
+
+  uint32_t ceiling_;
+  uint32_t limit_;
+  uint32_t in_flight_ = 0;
+  bool lost_ = false;
+};
+
+}  // namespace uroce::device

@@ -1,0 +1,14 @@
+// What the broker does with the directory of a lane whose process has died or exec'd.
+#pragma once
+
+#include <vector>
+
+#include "device/wire/parting_word.h"
+
+namespace uroce::device {
+
+// Wipes the directory, so that no peer's copy can reach whoever gets the process ID next.
+// Returns the ACKs that the lane was holding back.
+std::vector<PartingWord> bury_lane(int directory);
+
+}  // namespace uroce::device

@@ -1,0 +1,51 @@
+// A lane's RoCEv2 socket on one interface. The lane's lock is held across every call.
+#pragma once
+
+#include <memory>
+
+#include "common/clock.h"
+#include "common/fd.h"
+#include "device/core/counters.h"
+#include "device/core/link.h"
+#include "device/wire/parting_word.h"
+
+namespace uroce::device {
+
+class Capture;
+
+class WirePort {
+ public:
+  struct Setup {
+    Fd socket;  // from Host::open_wire
+    uint8_t port;
+    uint32_t ifindex;
+    Counters& counters;
+    PartingWord& parting_word;
+    Capture* capture;  // null when off
+  };
+  explicit WirePort(Setup setup);
+  ~WirePort();
+
+  int fd() const;
+  void abandon() noexcept;
+
+  // The link to the lane that holds `number` at the route's destination.
+  std::shared_ptr<Link> link(const Route& route, Qpn number);
+
+  // Delivers one batch of packets, whichever slot they are for. True if there were any.
+  bool receive(Sink& sink, Nanos now);
+
+  enum class Flush : uint8_t {
+    kPosted,    // the application has posted; a small request may wait for company
+    kReceived,  // the application is about to get completions; an ACK may wait for its reply
+    kAll,
+  };
+  void flush(Flush reason);
+  // Whether packets are waiting for a flush, or for receive() to offer them again.
+  bool has_backlog() const;
+
+  void join(const Gid& group);
+  void leave(const Gid& group);
+};
+
+}  // namespace uroce::device
