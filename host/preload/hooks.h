@@ -1,0 +1,44 @@
+/* What the preloaded shim offers to the provider and to the connection manager's library. */
+#pragma once
+
+#include <stddef.h>
+#include <sys/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Each runs on the caller's thread with no lock held, and returns as the system call would. */
+struct uroce_fd_ops {
+  ssize_t (*write)(void* cookie, int fd, const void* bytes, size_t size);
+  /* May be null. FIONBIO, FIOCLEX and FIONCLEX always reach the real descriptor; if this is null,
+   * so does all else, and RDMA_VERBS_IOCTL fails with ENOTTY. */
+  int (*ioctl)(void* cookie, int fd, unsigned long request, void* argument);
+  /* May be null. The claim has ended because the application is closing the descriptor, or has
+   * closed it behind libc's back. Must not use or close `fd`. Called only in the process that made
+   * the claim, not in the child of a fork. */
+  void (*closed)(void* cookie, int fd);
+};
+
+/* Sends calls on `fd` to `ops`, and makes fstat show a character device. Null `ops` ends the claim
+ * without calling `closed`, as an owner that closes `fd` itself may prefer. `ops` must stay mapped:
+ * link with -z nodelete. Returns 0 or an errno. Find it with dlsym(RTLD_DEFAULT, UROCE_CLAIM). */
+typedef int uroce_claim_fn(int fd, const struct uroce_fd_ops* ops, void* cookie);
+#define UROCE_CLAIM "uroce_preload_claim"
+
+/* The shim loads these libraries from its own directory on first use, and never unloads them. */
+
+/* Answers open("/dev/infiniband/rdma_cm", flags): returns a descriptor that it has claimed, or -1
+ * with errno set. */
+typedef int uroce_cm_open_fn(int flags, uroce_claim_fn* claim);
+#define UROCE_CM_LIBRARY "liburoce-cm.so"
+#define UROCE_CM_OPEN "uroce_cm_open"
+
+/* Writes the path of the directory that stands in for the root. Returns 0 or an errno. */
+typedef int uroce_view_root_fn(char* path, size_t size);
+#define UROCE_VIEW_LIBRARY "liburoce-view.so"
+#define UROCE_VIEW_ROOT "uroce_view_root"
+
+#ifdef __cplusplus
+}
+#endif
