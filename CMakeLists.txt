@@ -6,8 +6,15 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 option(UROCE_TESTS "Build the tests and benchmarks" OFF)
 option(UROCE_WERROR "Treat warnings as errors" OFF)
+option(UROCE_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
+set(UROCE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(buildlib/settings.cmake)
 
 add_subdirectory(common)
 add_subdirectory(device)
+
+if(UROCE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

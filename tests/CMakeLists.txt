@@ -1,0 +1,2 @@
+include(${PROJECT_SOURCE_DIR}/buildlib/testing.cmake)
+

@@ -1,0 +1,1 @@
+"""Runs real programs on hosts made of namespaces, for the system tests and the benchmarks."""

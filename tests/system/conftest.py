@@ -1,0 +1,67 @@
+"""Fixtures for tests of real programs. docs/contributing.md shows how to use them."""
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import netns, nodes
+
+SOURCE = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def source():
+    return SOURCE
+
+
+@pytest.fixture(scope="session")
+def build():
+    return Path(os.environ.get("UROCE_BUILD", SOURCE / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def tree(build):
+    with nodes.staged(build) as copy:
+        yield copy
+
+
+@pytest.fixture
+def make_host(tree):
+    """Makes hosts that end with the test. A failure shows every command that they ran."""
+    hosts = []
+    with contextlib.ExitStack() as stack:
+        def make(root=tree):
+            host = netns.Host(f"host{len(hosts) + 1}", [root / "bin", tree / "tests/bin"])
+            hosts.append(stack.enter_context(host))
+            return host
+
+        yield make
+        for host in hosts:
+            print(*host.processes[-20:], sep="\n")
+
+
+@pytest.fixture
+def host(make_host):
+    return make_host()
+
+
+@pytest.fixture
+def node(host):
+    return nodes.Uroce(host)
+
+
+@pytest.fixture
+def make_pair(make_host):
+    """Makes a server and a client: within a host ("local"), or across a cable ("ipv4", "ipv6")."""
+    def make(link, mtu=1500):
+        if link == "local":
+            return nodes.within(make_host())
+        return nodes.between(make_host(), make_host(), {"ipv4": False, "ipv6": True}[link], mtu)
+
+    return make
+
+
+@pytest.fixture(params=["local", "ipv4"])
+def pair(request, make_pair):
+    return make_pair(request.param)
