@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import netns, nodes
+from harness import netns, nodes, rxe
 
 SOURCE = Path(__file__).resolve().parents[2]
 
@@ -51,15 +51,31 @@ def node(host):
     return nodes.Uroce(host)
 
 
-@pytest.fixture
-def make_pair(make_host):
-    """Makes a server and a client: within a host ("local"), or across a cable ("ipv4", "ipv6")."""
-    def make(link, mtu=1500):
-        if link == "local":
-            return nodes.within(make_host())
-        return nodes.between(make_host(), make_host(), {"ipv4": False, "ipv6": True}[link], mtu)
+@pytest.fixture(scope="session")
+def guest(tree):
+    with netns.Host("guest") as home:
+        yield rxe.Guest(home, [tree / "tests/bin", tree / "bin"])
 
-    return make
+
+@pytest.fixture
+def make_pair(request, make_host):
+    """Makes a server and a client.
+
+    They are within a host ("local"), across a cable ("ipv4", "ipv6"), or the real rxe and uroce
+    ("rxe", "rxe6"). In "rxe-client" and "rxe6-client" uroce is the server.
+    """
+    with contextlib.ExitStack() as stack:
+        def make(link, mtu=1500):
+            if link == "local":
+                return nodes.within(make_host())
+            if link in ("ipv4", "ipv6"):
+                return nodes.between(make_host(), make_host(), link == "ipv6", mtu)
+            ipv6 = {"rxe": False, "rxe6": True}[link.removesuffix("-client")]
+            machine = request.getfixturevalue("guest")
+            made = stack.enter_context(machine.plugged_into(make_host(), ipv6, mtu))
+            return made.swapped() if link.endswith("-client") else made
+
+        yield make
 
 
 @pytest.fixture(params=["local", "ipv4"])
