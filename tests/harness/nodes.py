@@ -33,6 +33,7 @@ class Node(ABC):
     device: str
     address: str
     gid_index: int
+    ipv4: str  # for programs that trade their addresses over TCP and listen only on IPv4
 
     @abstractmethod
     def start(self, *argv: object, env: Mapping[str, str] | None = None) -> Process:
@@ -57,11 +58,13 @@ class Uroce(Node):
     address: str = "127.0.0.1"
     options: Sequence[object] = ()
     gid_index: int = 1
+    ipv4: str = "127.0.0.1"
     device: str = "uroce0"
 
     @classmethod
     def on_cable(cls, host: netns.Host, number: int, ipv6: bool = False) -> "Uroce":
-        return cls(host, netns.address(number, ipv6), ["--netdev", netns.NETDEV], 2 if ipv6 else 1)
+        return cls(host, netns.address(number, ipv6), ["--netdev", netns.NETDEV], 2 if ipv6 else 1,
+                   netns.address(number))
 
     def start(self, *argv: object, env: Mapping[str, str] | None = None) -> netns.LocalProcess:
         return self.host.start("uroce", "run", *self.options, "--", *argv, env=env)

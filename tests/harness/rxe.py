@@ -113,6 +113,7 @@ class Rxe(Node):
     guest: Guest
     address: str
     gid_index: int
+    ipv4: str = netns.address(GUEST_NUMBER)
     device: str = "rxe0"
 
     def start(self, *argv: object, env: Mapping[str, str] | None = None) -> GuestProcess:
