@@ -30,6 +30,9 @@ class Window {
     limit_ = std::max(kFloor, limit_ / 2);
   }
 
+  // The path is known to take at least this long.
+  void expect_round_trip(Nanos time) { probe_interval = std::max(probe_interval, 2 * time); }
+
   // How long a silence lasts before the first probe.
   Nanos probe_interval = 250 * kMicrosecond;
 

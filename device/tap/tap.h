@@ -2,7 +2,9 @@
 // the options ask for either. The lane's lock is held across every call.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <vector>
 
 #include "device/core/counters.h"
 #include "device/core/link.h"
@@ -28,6 +30,30 @@ class Tap {
   // Sends the delayed packets that are due.
   void release(Nanos now);
   Nanos deadline() const;
+
+ private:
+  class TappedLink;
+
+  // A packet that is being delayed, with its own copy of the payload.
+  struct Held {
+    std::shared_ptr<Link> inner;
+    bool on_wire;
+    Route route;
+    Packet packet;
+    std::vector<std::byte> payload;
+  };
+
+  Sent admit(Held held);
+  bool pass(Held& held);
+  bool happens(double chance);
+
+  Faults faults_;
+  Counters& counters_;
+  std::unique_ptr<Capture> capture_;
+  uint64_t random_;
+  std::multimap<Nanos, Held> held_;  // by when each is due
+  Nanos retry_at_ = 0;               // after a link had no room
+  std::map<Link*, std::weak_ptr<Link>> wrappers_;
 };
 
 }  // namespace uroce::device

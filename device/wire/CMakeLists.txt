@@ -1,4 +1,4 @@
-add_library(uroce_wire_format STATIC codec.cpp icrc.cpp ip_headers.cpp)
+add_library(uroce_wire_format STATIC codec.cpp icrc.cpp ip_headers.cpp socket.cpp)
 target_link_libraries(uroce_wire_format PUBLIC uroce_common)
 
 # ISA-L's CRC is three times as fast, but it serves only these processors.
@@ -9,3 +9,6 @@ else()
   pkg_check_modules(CRC REQUIRED IMPORTED_TARGET GLOBAL libdeflate)
 endif()
 target_link_libraries(uroce_wire_format PRIVATE PkgConfig::CRC)
+
+add_library(uroce_wire STATIC held_ack.cpp inbox.cpp outbox.cpp wire_port.cpp)
+target_link_libraries(uroce_wire PUBLIC uroce_capture uroce_transport)

@@ -88,20 +88,28 @@ bool payload_fits(const opcodes::Shape& shape, size_t padded, uint32_t padding) 
   return (shape.flags & Packet::kLast) != 0 || (padding == 0 && padded > 0);
 }
 
+Layout layout_of(const opcodes::Shape& shape, const Packet& packet) {
+  const uint32_t length = shape.has_payload ? packet.length : 0;
+  return {shape.size, length, static_cast<uint32_t>(shape.size + (length + 3) / 4 * 4 + kIcrcSize)};
+}
+
 }  // namespace
+
+uint32_t datagram_size(const Packet& packet) {
+  return layout_of(opcodes::kShapes[opcodes::of(packet)], packet).size;
+}
 
 Layout encode_headers(const Packet& packet, std::byte* to) {
   const uint8_t opcode = opcodes::of(packet);
   const opcodes::Shape& shape = opcodes::kShapes[opcode];
-  const uint32_t length = shape.has_payload ? packet.length : 0;
-  const uint32_t padding = -length % 4;
+  const Layout layout = layout_of(shape, packet);
 
   FieldWriter out(to);
-  write_bth(packet, opcode, padding, out);
+  write_bth(packet, opcode, -layout.payload % 4, out);
   if (shape.parts != 0) write_parts(packet, shape.parts, out);
   // The ICRC's place takes the zeros that the padding does not need.
-  std::memset(out.position() + length, 0, kIcrcSize);
-  return {shape.size, length, static_cast<uint32_t>(shape.size + length + padding + kIcrcSize)};
+  std::memset(out.position() + layout.payload, 0, kIcrcSize);
+  return layout;
 }
 
 size_t encode(Packet packet, std::span<const std::byte> payload, const Flow& flow, std::byte* to) {

@@ -23,8 +23,9 @@ struct Layout {
   uint32_t size;  // with the padding and the ICRC
 };
 
-// Writes one packet's headers and padding, and leaves its payload and ICRC to the caller. `to` has
-// room for `packet.length + kMaxOverhead` bytes.
+uint32_t datagram_size(const Packet& packet);
+
+// Writes one packet's headers and padding, and leaves its payload and ICRC to the caller.
 Layout encode_headers(const Packet& packet, std::byte* to);
 
 // Writes a whole datagram that is to be sent by itself, and returns its size. Sets `packet.length`.

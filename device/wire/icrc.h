@@ -27,7 +27,9 @@ class Icrc {
  public:
   Icrc() = default;
   explicit Icrc(const Flow& flow) : flow_(flow), ipv4_(flow.destination.is_ipv4()) {}
-  const Flow& flow() const { return flow_; }
+  void follow(const Flow& flow) {
+    if (flow != flow_) *this = Icrc(flow);
+  }
 
   // Fills the datagram's last four bytes. An unconnected socket that sets Don't Fragment gives a
   // lone datagram the IPv4 identification 0, and the segments of one send 0, 1, 2 and so on.

@@ -11,7 +11,6 @@ namespace {
 constexpr size_t kIpv4Size = 20;
 constexpr size_t kIpv4ChecksumOffset = 10;
 constexpr size_t kUdpSize = 8;
-constexpr uint32_t kFlowLabelMask = 0xfffff;
 
 size_t write(const Route& route, IpFields fields, size_t size, uint16_t checksum, std::byte* to) {
   const auto udp_length = static_cast<uint16_t>(kUdpSize + size);

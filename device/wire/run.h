@@ -1,7 +1,7 @@
 // Splits a run into its packets.
 #pragma once
 
-#include "device/core/packet.h"
+#include "device/core/link.h"
 
 namespace uroce::device {
 
@@ -24,11 +24,18 @@ constexpr Packet packet_at(const Packet& run, uint32_t index) {
   return packet;
 }
 
-// Tells a link's caller that only the first `count` packets were taken.
-constexpr void keep_front(Packet& run, uint32_t count) {
-  if (count >= packets_in(run)) return;
-  run.length = count * run.mtu;
-  run.flags &= ~Packet::kLast;
+// Link::transmit for a link that takes one packet at a time, through `take`.
+template <typename Take>
+Sent transmit_singly(Packet& run, Take take) {
+  for (uint32_t index = 0, count = packets_in(run); index < count; ++index) {
+    const Sent sent = take(packet_at(run, index));
+    if (sent == Sent::kYes) continue;
+    if (index == 0) return sent;
+    run.length = index * run.mtu;
+    run.flags &= ~Packet::kLast;
+    break;
+  }
+  return Sent::kYes;
 }
 
 }  // namespace uroce::device

@@ -1,12 +1,16 @@
 // A lane's RoCEv2 socket on one interface. The lane's lock is held across every call.
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "common/clock.h"
 #include "common/fd.h"
 #include "device/core/counters.h"
 #include "device/core/link.h"
+#include "device/wire/held_ack.h"
+#include "device/wire/inbox.h"
+#include "device/wire/outbox.h"
 #include "device/wire/parting_word.h"
 
 namespace uroce::device {
@@ -46,6 +50,25 @@ class WirePort {
 
   void join(const Gid& group);
   void leave(const Gid& group);
+
+ private:
+  class WireLink;
+
+  Sent transmit(WireLink& link, const Route& route, Packet& run, Buffers payload);
+  bool may_wait(WireLink& link, const Packet& run);
+  void send_all();
+
+  Fd socket_;
+  uint32_t ifindex_;
+  Capture* capture_;
+  uint32_t window_ceiling_;
+  Inbox inbox_;
+  Outbox outbox_;
+  HeldAck ack_;
+  Nanos received_at_ = 0;
+  bool urgent_ = false;  // the outbox holds a packet that may not wait for company
+  std::map<std::pair<Gid, Slot>, std::shared_ptr<WireLink>> links_;
+  size_t prune_at_ = 0;
 };
 
 }  // namespace uroce::device

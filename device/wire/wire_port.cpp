@@ -1,0 +1,129 @@
+#include "device/wire/wire_port.h"
+
+#include "device/tap/capture.h"
+#include "device/wire/run.h"
+
+namespace uroce::device {
+namespace {
+
+constexpr uint32_t kMaxWindow = 1 << 20;  // more only pushes the bytes in flight out of the cache
+constexpr uint32_t kSmall = 8 << 10;
+constexpr uint32_t kSeveral = 3;
+constexpr size_t kIdleLinks = 256;
+
+uint32_t prepare(int socket) {
+  configure_socket(socket);
+  return std::min(enlarge_socket(socket), kMaxWindow);
+}
+
+bool is_ack(const Packet& packet) {
+  return packet.operation == Operation::kAcknowledge &&
+         (packet.syndrome & syndrome::kKindMask) == 0;
+}
+
+}  // namespace
+
+class WirePort::WireLink final : public Link {
+ public:
+  WireLink(WirePort& port, Slot destination)
+      : slot(destination), port_(port), window_(port.window_ceiling_) {
+    window = &window_;
+  }
+  Sent transmit(const Route& route, Packet& run, Buffers payload) override {
+    return port_.transmit(*this, route, run, payload);
+  }
+
+  const Slot slot;
+  uint32_t streak = 0;  // requests since the link was last idle, or the peer's turn
+
+ private:
+  WirePort& port_;
+  Window window_;
+};
+
+WirePort::WirePort(Setup setup)
+    : socket_(std::move(setup.socket)),
+      ifindex_(setup.ifindex),
+      capture_(setup.capture),
+      window_ceiling_(prepare(fd())),
+      inbox_(fd(), setup.port, setup.counters, setup.capture),
+      outbox_(fd(), setup.counters, setup.capture),
+      ack_(setup.parting_word, setup.ifindex) {}
+
+WirePort::~WirePort() = default;
+
+int WirePort::fd() const { return socket_.get(); }
+
+void WirePort::abandon() noexcept { socket_.reset(); }
+
+std::shared_ptr<Link> WirePort::link(const Route& route, Qpn number) {
+  const std::pair key{route.destination, slot_of(number)};
+  if (const auto found = links_.find(key); found != links_.end()) return found->second;
+  if (links_.size() >= prune_at_) {
+    std::erase_if(links_, [](const auto& entry) { return entry.second.use_count() == 1; });
+    prune_at_ = 2 * links_.size() + kIdleLinks;
+  }
+  return links_.emplace(key, std::make_shared<WireLink>(*this, key.second)).first->second;
+}
+
+Sent WirePort::transmit(WireLink& link, const Route& route, Packet& run, Buffers payload) {
+  if (is_ack(run)) {
+    link.streak = 0;
+    return ack_.hold(route, link.slot, run, outbox_) ? Sent::kYes : Sent::kBlocked;
+  }
+  // Responses keep their order.
+  if (is_response(run.operation) && !ack_.release(outbox_)) return Sent::kBlocked;
+  urgent_ |= !may_wait(link, run);
+  return transmit_singly(
+      run, [&](const Packet& packet) { return outbox_.add(route, link.slot, packet, payload); });
+}
+
+// A request can wait at little cost only behind others that the peer has yet to answer.
+bool WirePort::may_wait(WireLink& link, const Packet& run) {
+  const bool reliable = run.service == Service::kRc || run.service == Service::kXrc;
+  if (!reliable || is_response(run.operation)) return false;
+  link.streak = link.window->in_flight() == 0 ? 0 : std::min(link.streak + 1, kSeveral);
+  return link.streak == kSeveral && run.has(Packet::kOnly) && run.length <= kSmall;
+}
+
+bool WirePort::receive(Sink& sink, Nanos now) {
+  received_at_ = now;
+  return inbox_.receive(sink);
+}
+
+void WirePort::flush(Flush reason) {
+  switch (reason) {
+    case Flush::kPosted:
+      // After a posted receive, an ACK goes on waiting for the reply.
+      if (outbox_.empty()) return;
+      if (urgent_ || ack_.held() || !outbox_.invites_company()) send_all();
+      ack_.on_reply();
+      break;
+    case Flush::kReceived:
+      if (!outbox_.empty() || !ack_.await_reply(received_at_)) send_all();
+      break;
+    case Flush::kAll:
+      ack_.on_no_reply();
+      send_all();
+      break;
+  }
+}
+
+void WirePort::send_all() {
+  // The ACK goes last, as only a segmented send's last packet may be shorter than the rest.
+  ack_.release(outbox_);
+  if (outbox_.empty() || !outbox_.send()) return;
+  ack_.on_sent();
+  urgent_ = false;
+}
+
+bool WirePort::has_backlog() const { return !outbox_.empty() || ack_.held() || !inbox_.empty(); }
+
+void WirePort::join(const Gid& group) { set_membership(fd(), ifindex_, group, true); }
+
+void WirePort::leave(const Gid& group) {
+  set_membership(fd(), ifindex_, group, false);
+  if (capture_ != nullptr) capture_->leave(group);
+}
+
+}  // namespace uroce::device
