@@ -1,0 +1,78 @@
+/* The calls that reach a device node once it is open. */
+#include <errno.h>
+#include <linux/netlink.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <stdarg.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "host/preload/claims.h"
+#include "host/preload/next.h"
+
+static ssize_t write_claimed(int fd, const void* bytes, size_t size);
+
+INTERPOSE(ssize_t, write, (int fd, const void* bytes, size_t size)) {
+  if (__builtin_expect(find_claim(fd) != NULL, 0)) return write_claimed(fd, bytes, size);
+  return NEXT(write)(fd, bytes, size);
+}
+
+__attribute__((noinline)) static ssize_t write_claimed(int fd, const void* bytes, size_t size) {
+  struct claim claim;
+  if (check_claim(fd, &claim)) return claim.ops->write(claim.cookie, fd, bytes, size);
+  return NEXT(write)(fd, bytes, size);
+}
+
+INTERPOSE(int, ioctl, (int fd, unsigned long request, ...)) {
+  va_list rest;
+  va_start(rest, request);
+  void* argument = va_arg(rest, void*);
+  va_end(rest);
+
+  struct claim claim;
+  if (request != FIONBIO && request != FIOCLEX && request != FIONCLEX && check_claim(fd, &claim)) {
+    if (claim.ops->ioctl != NULL) return claim.ops->ioctl(claim.cookie, fd, request, argument);
+    /* An emulator answers ENOSYS, and libibverbs would not fall back to sysfs. */
+    if (request == RDMA_VERBS_IOCTL) {
+      errno = ENOTTY;
+      return -1;
+    }
+  }
+  return NEXT(ioctl)(fd, request, argument);
+}
+
+INTERPOSE(int, close, (int fd)) {
+  end_claim(fd);
+  return NEXT(close)(fd);
+}
+
+INTERPOSE(int, close_range, (unsigned first, unsigned last, int flags)) {
+  if (flags == 0) end_claims(first, last);
+  return NEXT(close_range)(first, last, flags);
+}
+
+INTERPOSE(void, closefrom, (int first)) {
+  end_claims(first < 0 ? 0 : (unsigned)first, ~0U);
+  NEXT(closefrom)(first);
+}
+
+static int replaced(int from, int result) {
+  if (result != from) end_claim(result);
+  return result;
+}
+
+INTERPOSE(int, dup2, (int from, int to)) { return replaced(from, NEXT(dup2)(from, to)); }
+
+INTERPOSE(int, dup3, (int from, int to, int flags)) {
+  return replaced(from, NEXT(dup3)(from, to, flags));
+}
+
+/* Where RDMA netlink answers, the libraries never look at sysfs. */
+INTERPOSE(int, socket, (int family, int type, int protocol)) {
+  if (family != AF_NETLINK || protocol != NETLINK_RDMA) return NEXT(socket)(family, type, protocol);
+  errno = EPROTONOSUPPORT;
+  return -1;
+}
+
+/* AddressSanitizer refuses to start behind any preloaded library unless it is told this. */
+OVERRIDE(const char*, __asan_default_options, (void)) { return "verify_asan_link_order=0"; }
