@@ -87,7 +87,7 @@ bool send_message(int socket, std::span<const std::byte> bytes, std::span<const 
   return sendmsg(socket, &message, MSG_NOSIGNAL) >= 0;
 }
 
-ssize_t receive_message(int socket, std::span<std::byte> bytes, std::vector<Fd>* fds) {
+ssize_t receive_message(int socket, std::span<std::byte> bytes, std::vector<Fd>* fds, int flags) {
   iovec part{bytes.data(), bytes.size()};
   Control control;
   msghdr message{.msg_iov = &part, .msg_iovlen = 1};
@@ -96,7 +96,7 @@ ssize_t receive_message(int socket, std::span<std::byte> bytes, std::vector<Fd>*
     message.msg_control = control.bytes;
     message.msg_controllen = sizeof control.bytes;
   }
-  const ssize_t size = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+  const ssize_t size = recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC);
   if (size < 0) return size;
   const cmsghdr* header = fds != nullptr ? CMSG_FIRSTHDR(&message) : nullptr;
   if (header != nullptr && header->cmsg_type == SCM_RIGHTS) {

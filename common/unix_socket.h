@@ -28,7 +28,8 @@ constexpr size_t kMaxPassedFds = 8;
 // False, with errno set, if the message was not sent. Never raises SIGPIPE.
 bool send_message(int socket, std::span<const std::byte> bytes, std::span<const int> fds = {});
 // As recv: 0 at hang-up, -1 with errno. A message that does not fit fails with EMSGSIZE.
-ssize_t receive_message(int socket, std::span<std::byte> bytes, std::vector<Fd>* fds = nullptr);
+ssize_t receive_message(int socket, std::span<std::byte> bytes, std::vector<Fd>* fds = nullptr,
+                        int flags = 0);
 
 template <typename T>
 std::span<const std::byte> bytes_of(const T& object) {

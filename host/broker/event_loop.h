@@ -34,6 +34,8 @@ class EventLoop {
   void turn();
 
  private:
+  int milliseconds_to_wait() const;
+
   Fd epoll_;
   std::map<int, std::shared_ptr<Callback>> watches_;
   std::map<std::pair<Nanos, uint64_t>, Callback> timers_;

@@ -17,6 +17,7 @@
 #include "device/host.h"
 #include "host/broker/event_loop.h"
 #include "host/client/settings.h"
+#include "host/protocol/census.h"
 
 namespace uroce::host {
 
@@ -38,8 +39,6 @@ struct NextHop {
   Gid source;
   bool local = false;
 };
-
-using NamedCounters = std::vector<std::pair<std::string, uint64_t>>;
 
 // What the broker does for a service.
 class Facilities {
@@ -69,7 +68,8 @@ class Service {
  public:
   virtual ~Service() = default;
 
-  // Takes over a connection from connect_broker(Role::kCm, settings). `settings.directory` is empty.
+  // Takes over a connection from connect_broker(Role::kCm, settings). `settings.directory` is
+  // empty.
   virtual void accept(Fd connection, pid_t pid, const Settings& settings) = 0;
   // A datagram of at least 12 bytes whose BTH names QP1. Nothing else in it has been checked.
   virtual void receive(const Datagram& datagram) = 0;
