@@ -13,6 +13,8 @@ include(buildlib/settings.cmake)
 
 add_subdirectory(common)
 add_subdirectory(device)
+add_subdirectory(host)
+add_subdirectory(tools)
 
 if(UROCE_TESTS)
   enable_testing()
