@@ -30,21 +30,7 @@ class BiasedLock {
     return seat != nullptr ? seat->thread == self() : state_.load(std::memory_order_relaxed) == 0;
   }
 
-  // The plain mutex underneath, for callers that hold several locks at once.
-  void lock();
-  void unlock();
-
- private:
-  // A seat stays with its thread, so a thread that stalls on its way in, and finds its bias gone,
-  // cannot clear the flag of the next one.
-  struct Seat {
-    const void* thread = nullptr;
-    std::atomic<bool> inside{false};
-  };
-  static constexpr int kSeats = 4;
-
-  static const void* self() { return __builtin_thread_pointer(); }
-
+  // What a Guard does, for a holder that spans calls. leave() takes what enter() returned.
   std::atomic<bool>* enter() {
     Seat* seat = favoured_.load(std::memory_order_acquire);
     if (seat != nullptr && seat->thread == self()) [[likely]] {
@@ -65,6 +51,21 @@ class BiasedLock {
       unlock();
     }
   }
+
+  // The plain mutex underneath, for callers that hold several locks at once.
+  void lock();
+  void unlock();
+
+ private:
+  // A seat stays with its thread, so a thread that stalls on its way in, and finds its bias gone,
+  // cannot clear the flag of the next one.
+  struct Seat {
+    const void* thread = nullptr;
+    std::atomic<bool> inside{false};
+  };
+  static constexpr int kSeats = 4;
+
+  static const void* self() { return __builtin_thread_pointer(); }
 
   void revoke(Seat& seat);
   void favour_caller();

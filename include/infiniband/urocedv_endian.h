@@ -54,6 +54,11 @@ static inline __be32 urocedv_imm_from_desc(urocedv_le32 immediate) {
 }
 
 /* For words that hand over ownership: doorbell records and a CQE's control word. */
+#ifdef __CHECKER__
+/* sparse has no atomics on its byte-order types. */
+uint32_t urocedv_load_acquire(const urocedv_le32* word);
+void urocedv_store_release(urocedv_le32* word, uint32_t value);
+#else
 static inline uint32_t urocedv_load_acquire(const urocedv_le32* word) {
   urocedv_le32 value;
   __atomic_load(word, &value, __ATOMIC_ACQUIRE);
@@ -63,6 +68,7 @@ static inline void urocedv_store_release(urocedv_le32* word, uint32_t value) {
   urocedv_le32 stored = urocedv_to_le32(value);
   __atomic_store(word, &stored, __ATOMIC_RELEASE);
 }
+#endif
 
 /*
  * Declares bits high..low of a 32-bit member of a struct, with three functions:
