@@ -15,6 +15,8 @@ add_subdirectory(common)
 add_subdirectory(device)
 add_subdirectory(host)
 add_subdirectory(tools)
+add_subdirectory(providers/uroce)
+add_subdirectory(examples)
 
 if(UROCE_TESTS)
   enable_testing()

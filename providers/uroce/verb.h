@@ -1,0 +1,84 @@
+// The C boundary of a control verb.
+#pragma once
+
+#include <pthread.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <string_view>
+
+#include "common/error.h"
+
+namespace uroce::provider {
+
+// Holds off pthread_cancel, whose unwinding would cross noexcept functions and C frames.
+class NoCancel {
+ public:
+  NoCancel() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state_); }
+  NoCancel(const NoCancel&) = delete;
+  NoCancel& operator=(const NoCancel&) = delete;
+  ~NoCancel() { pthread_setcancelstate(state_, nullptr); }
+
+ private:
+  int state_ = 0;
+};
+
+// Control verbs run one at a time. The lock is recursive, because a parent domain's allocator may
+// call verbs.
+class ControlLock {
+ public:
+  ControlLock() { lock(); }
+  ControlLock(const ControlLock&) = delete;
+  ControlLock& operator=(const ControlLock&) = delete;
+  ~ControlLock() { unlock(); }
+
+  static void lock();
+  static bool try_lock();
+  static void unlock();
+  // In the child of a fork.
+  static void reset();
+};
+
+void set_explaining(bool on);
+bool explaining();
+
+// Turns the exception being handled into errno, which it returns, and says its cause if need be.
+int report_failure(std::string_view verb) noexcept;
+
+// Runs the body of a verb that returns 0 or an errno.
+template <typename Body>
+int verb(std::string_view name, Body body) noexcept {
+  const NoCancel no_cancel;
+  try {
+    const ControlLock lock;
+    body();
+    return 0;
+  } catch (...) {
+    return report_failure(name);
+  }
+}
+
+// Runs the body of a verb that returns an object, or null with errno set.
+template <typename Body>
+auto make_verb(std::string_view name, Body body) noexcept {
+  decltype(body()) made = nullptr;
+  verb(name, [&] { made = body(); });
+  return made;
+}
+
+// Throws EINVAL unless `value` lies within a limit.
+void check_range(std::string_view name, uint64_t value, uint64_t least, uint64_t most);
+// Throws `code` if `flags` has a bit that is not among `known`.
+void check_flags(std::string_view name, uint64_t flags, uint64_t known, int code = EINVAL);
+
+int explain_refusal(std::string_view verb, int code, fmt::string_view cause,
+                    fmt::format_args args) noexcept;
+
+// Fails a data-path verb, without the cost of an exception. Returns `code`, and sets errno to it.
+template <typename... Args>
+[[gnu::cold, gnu::noinline]] int refuse(const char* verb, int code,
+                                        fmt::format_string<Args...> cause, Args... args) noexcept {
+  return explain_refusal(verb, code, cause, fmt::make_format_args(args...));
+}
+
+}  // namespace uroce::provider
