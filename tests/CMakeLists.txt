@@ -1,2 +1,5 @@
 include(${PROJECT_SOURCE_DIR}/buildlib/testing.cmake)
 
+uroce_unit_test(host_settings_test unit/host_settings_test.cpp LINK uroce_host_client)
+uroce_test_program(host_probe programs/host_probe.cpp LINK uroce_host_client)
+uroce_fuzzer(broker_fuzzer fuzz/broker_fuzzer.cpp LINK uroce_broker)

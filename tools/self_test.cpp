@@ -43,6 +43,12 @@ ibv_context* open_device() {
   fail(ENODEV, "libibverbs does not list uroce0");
 }
 
+void require_active(ibv_context* context) {
+  ibv_port_attr port{};
+  require(ibv_query_port(context, 1, &port), "query the port");
+  if (port.state != IBV_PORT_ACTIVE) fail(ENETDOWN, "the port is down");
+}
+
 // Both processes send, and neither goes on until the other has.
 template <typename T>
 T trade(int socket, const T& ours) {
@@ -92,6 +98,7 @@ void await_success(ibv_cq* cq) {
 void exchange_data(int socket) {
   std::vector<uint32_t> words(2 * kWords);
   const auto context = own(open_device(), ibv_close_device, "open uroce0");
+  require_active(context.get());
   const auto pd = own(ibv_alloc_pd(context.get()), ibv_dealloc_pd, "allocate a PD");
   const auto cq =
       own(ibv_create_cq(context.get(), 2, nullptr, nullptr, 0), ibv_destroy_cq, "create a CQ");

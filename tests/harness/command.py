@@ -1,0 +1,36 @@
+"""Asking the `uroce` command about a host."""
+import json
+import os
+import shlex
+import signal
+from typing import Any
+
+from . import netns
+from .process import wait_until
+
+
+def stat(host: netns.Host) -> Any:
+    return json.loads(host.run("uroce", "stat", "--json").stdout)
+
+
+def environment(host: netns.Host, *options: object) -> dict[str, str]:
+    """What `uroce env` sets, for running a program with no wrapper."""
+    words = shlex.split(host.run("uroce", "env", *options).stdout)
+    return dict(word.split("=", 1) for word in words if "=" in word)
+
+
+def kill_broker(host: netns.Host, number: int = signal.SIGKILL) -> None:
+    broker = stat(host)["broker_pid"]
+    os.kill(broker, number)
+    wait_until(lambda: broker not in host.pids(), "the broker to die")
+
+
+def has_port_4791(host: netns.Host) -> bool:
+    return ":12B7 " in host.read_network_file("udp6")
+
+
+def leftovers(host: netns.Host) -> list[object]:
+    """Processes, files and sockets. None is left soon after the last program has ended."""
+    sockets = [line for line in host.read_network_file("unix").splitlines() if "uroce" in line]
+    return [*host.pids(), *os.listdir(f"/proc/{host.pid}/root/dev/shm"), *sockets,
+            *["port 4791"] * has_port_4791(host)]
