@@ -139,7 +139,7 @@ int destroy(std::string_view name, typename T::Handle* handle) noexcept {
   return verb(name, [&] {
     Driver& driver = context_of(handle->context).driver;
     T& object = live<T>(handle);
-    if (object.users > 0) fail(EBUSY, "the {} still has {} uses", T::kNoun, object.users);
+    if (object.users > 0) fail(EBUSY, "the {} is still in use by another object", T::kNoun);
     if (!driver.inherited()) {
       if constexpr (requires { object.groups; }) {
         if (!object.groups.empty()) fail(EBUSY, "the QP is attached to a multicast group");
