@@ -1,0 +1,62 @@
+#include "host/cm/client/descriptor.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "common/error.h"
+
+namespace uroce::cm {
+namespace {
+
+// Not fstat, which the shim answers.
+int identify(int fd, struct stat64& status) { return fstatat64(fd, "", &status, AT_EMPTY_PATH); }
+
+}  // namespace
+
+KnownSocket::KnownSocket(int fd) : fd_(fd) {
+  struct stat64 status {};
+  checked(identify(fd, status), "examine a socket");
+  device_ = status.st_dev;
+  inode_ = status.st_ino;
+}
+
+int KnownSocket::get() const {
+  struct stat64 status {};
+  const bool is_same =
+      fd_ >= 0 && identify(fd_, status) == 0 && status.st_dev == device_ && status.st_ino == inode_;
+  return is_same ? fd_ : -1;
+}
+
+Fd make_beacon(bool blocking) {
+  const int type = SOCK_DGRAM | SOCK_CLOEXEC | (blocking ? 0 : SOCK_NONBLOCK);
+  Fd beacon(checked(socket(AF_UNIX, type, 0), "make an event channel"));
+  sockaddr_un name{.sun_family = AF_UNIX};
+  auto* address = reinterpret_cast<sockaddr*>(&name);
+  socklen_t size = sizeof name;
+  checked(bind(beacon.get(), address, sizeof name.sun_family), "name an event channel");
+  checked(getsockname(beacon.get(), address, &size), "name an event channel");
+  checked(connect(beacon.get(), address, size), "connect an event channel");
+  // Until it was connected, anyone could send to it.
+  char byte = 0;
+  while (recv(beacon.get(), &byte, 1, MSG_DONTWAIT) >= 0) {
+  }
+  return beacon;
+}
+
+void set_beacon(int beacon, bool lit) {
+  char byte = 0;
+  if (lit) {
+    send(beacon, &byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+  } else {
+    recv(beacon, &byte, 1, MSG_DONTWAIT);
+  }
+}
+
+bool await_beacon(int beacon) {
+  char byte = 0;
+  return recv(beacon, &byte, 1, MSG_PEEK) >= 0;
+}
+
+}  // namespace uroce::cm

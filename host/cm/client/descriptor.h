@@ -1,0 +1,33 @@
+// Sockets that live among an application's descriptors.
+#pragma once
+
+#include <cstdint>
+
+#include "common/fd.h"
+
+namespace uroce::cm {
+
+// Remembers which socket a number names. An application may close any descriptor and use its
+// number again, and must not then get our bytes.
+class KnownSocket {
+ public:
+  KnownSocket() = default;
+  explicit KnownSocket(int fd);
+  // -1 if the number no longer names that socket.
+  int get() const;
+
+ private:
+  int fd_ = -1;
+  uint64_t device_ = 0;
+  uint64_t inode_ = 0;
+};
+
+// An event channel's descriptor is a datagram socket that is connected to itself, and holds one
+// byte while events wait. Peeking at it blocks just as the kernel's device does: it honours
+// O_NONBLOCK and SA_RESTART, and is a cancellation point.
+Fd make_beacon(bool blocking);
+void set_beacon(int beacon, bool lit);
+// False, with errno set, if it did not light.
+bool await_beacon(int beacon);
+
+}  // namespace uroce::cm

@@ -1,0 +1,166 @@
+#include "host/cm/client/session.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+#include "common/error.h"
+#include "host/client/connect.h"
+
+namespace uroce::cm {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kBrokerPatience{20000};
+// How often the thread looks whether the application has closed its socket, or tries for a broker.
+constexpr milliseconds kCheckInterval{1000};
+
+bool await(int socket, short events, milliseconds limit) {
+  pollfd wanted{socket, events, 0};
+  return poll(&wanted, 1, static_cast<int>(limit.count())) != 0;
+}
+
+// A thread inherits its maker's mask, and signals are the application's business.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_;
+};
+
+}  // namespace
+
+Session::Session(host::Settings settings)
+    : settings_(std::move(settings)), client_(*this, make_seed()) {
+  Fd socket = host::connect_broker(host::Role::kCm, settings_);
+  socket_ = KnownSocket(socket.get());
+  const SignalsBlocked blocked;
+  std::thread([this] { run(); }).detach();
+  socket.release();
+}
+
+void Session::add_channel(int channel) {
+  const std::lock_guard lock(mutex_);
+  channels_[channel] = KnownSocket(channel);
+}
+
+void Session::close_channel(int channel) {
+  const std::lock_guard lock(mutex_);
+  channels_.erase(channel);
+  client_.close_channel(channel);
+  flush_or_await_broker();
+}
+
+bool Session::execute(int channel, std::span<const std::byte> command, bool was_woken) {
+  const std::lock_guard lock(mutex_);
+  if (!channels_.contains(channel)) fail(EBADF, "the event channel has been closed");
+  const bool is_done = client_.execute(channel, command);
+  if (was_woken && client_.has_events(channel)) {
+    // Lighting a beacon wakes one thread, and others may be waiting.
+    set_readable(channel, false);
+    set_readable(channel, true);
+  }
+  flush_or_await_broker();
+  return is_done;
+}
+
+void Session::set_readable(int channel, bool readable) {
+  const auto found = channels_.find(channel);
+  if (found != channels_.end()) set_beacon(found->second.get(), readable);
+}
+
+void Session::warn(std::string_view message) { say_once(message); }
+
+// The broker never waits for us, so we may wait for it while we hold the lock.
+bool Session::flush() {
+  if (outbox_.empty()) return true;
+  const int socket = socket_.get();
+  while (!send_records(socket, outbox_)) {
+    if (errno == EAGAIN && await(socket, POLLOUT, kBrokerPatience)) continue;
+    shutdown(socket, SHUT_RDWR);  // the thread takes it from here
+    return false;
+  }
+  return true;
+}
+
+// The caller may exit next, and what it has asked for must not die with the last broker.
+void Session::flush_or_await_broker() {
+  if (!flush()) await_broker();
+}
+
+void Session::send_sync() {
+  Record sync(Kind::kSync, 0);
+  sync.value.set(syncs_sent_);
+  send(sync);
+  flush();
+}
+
+void Session::await_broker() {
+  const uint32_t mine = ++syncs_sent_;
+  send_sync();
+  synced_.wait_for(mutex_, kBrokerPatience,
+                   [&] { return static_cast<int32_t>(syncs_answered_ - mine) >= 0; });
+}
+
+void Session::run() noexcept {
+  pthread_setname_np(pthread_self(), "uroce-cm");
+  for (;;) {
+    try {
+      while (read_broker()) {
+      }
+      reconnect();
+    } catch (const std::exception& error) {
+      say_once(std::string("the connection manager has lost its broker: ") + error.what());
+      std::this_thread::sleep_for(kCheckInterval);
+    }
+  }
+}
+
+bool Session::read_broker() {
+  // Only this thread changes the socket.
+  const int socket = socket_.get();
+  if (socket < 0) return false;
+  if (!await(socket, POLLIN, kCheckInterval)) return true;
+  const Receipt receipt = receive_records(socket_.get(), inbox_);
+  if (receipt != Receipt::kRecords) return receipt == Receipt::kNothing;
+  const std::lock_guard lock(mutex_);
+  for (const Record& record : inbox_) {
+    if (record.what() == Kind::kSync) {
+      syncs_answered_ = record.value.get();
+      synced_.notify_all();
+    } else {
+      client_.receive(record);
+    }
+  }
+  flush();
+  return true;
+}
+
+void Session::reconnect() {
+  std::unique_lock lock(mutex_);
+  Fd socket(std::exchange(socket_, {}).get());
+  lock.unlock();
+  socket.reset();
+  socket = host::connect_broker(host::Role::kCm, settings_);
+  lock.lock();
+  socket_ = KnownSocket(socket.get());
+  socket.release();
+  client_.restore(std::exchange(outbox_, {}));
+  send_sync();
+}
+
+}  // namespace uroce::cm
