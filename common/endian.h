@@ -42,7 +42,8 @@ class alignas(sizeof(T)) Le {
     return __atomic_compare_exchange_n(&raw_, &raw, convert(value), false, __ATOMIC_SEQ_CST,
                                        __ATOMIC_SEQ_CST);
   }
-  void set_bits(T bits) { __atomic_fetch_or(&raw_, convert(bits), __ATOMIC_SEQ_CST); }
+  // Returns the old value.
+  T set_bits(T bits) { return convert(__atomic_fetch_or(&raw_, convert(bits), __ATOMIC_SEQ_CST)); }
 
  private:
   static constexpr T convert(T value) { return reorder<std::endian::little>(value); }

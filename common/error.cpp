@@ -9,6 +9,8 @@
 #include <functional>
 #include <system_error>
 
+#include "common/uncancellable.h"
+
 namespace uroce {
 
 void fail_errno(std::string_view action) {
@@ -17,6 +19,7 @@ void fail_errno(std::string_view action) {
 }
 
 void say(std::string_view message) noexcept {
+  const Uncancellable uncancellable;
   const int saved = errno;
   const auto part = [](std::string_view text) {
     return iovec{const_cast<char*>(text.data()), text.size()};

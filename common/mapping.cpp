@@ -34,6 +34,8 @@ Mapping::~Mapping() {
   if (data_ != nullptr) munmap(data_, size_);
 }
 
+void Mapping::keep_from_children() { madvise(data_, size_, MADV_DONTFORK); }
+
 Fd make_shared_file(const char* name, uint64_t size) {
   Fd file(checked(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));
   checked(ftruncate64(file.get(), static_cast<off64_t>(size)), "size shared memory");

@@ -30,6 +30,8 @@ class Mapping {
     return static_cast<T*>(data_);
   }
   size_t size() const { return size_; }
+  // The child of a fork does not get the mapping, and so does not keep its memory alive.
+  void keep_from_children();
 
  private:
   Mapping(size_t size, int flags, int fd, uint64_t offset);

@@ -1,2 +1,5 @@
 add_subdirectory(wire)
 add_subdirectory(tap)
+add_subdirectory(transport)
+add_subdirectory(shm)
+add_subdirectory(engine)

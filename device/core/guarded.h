@@ -19,4 +19,6 @@ bool guarded_fetch_add(void* word, uint64_t addend, uint64_t& original) noexcept
 bool guarded_compare_swap(void* word, uint64_t compare, uint64_t swap, uint64_t& original) noexcept;
 bool guarded_store(void* word, uint64_t value) noexcept;
 
+bool guarded_call(void (*access)(void*), void* argument) noexcept;
+
 }  // namespace uroce::device

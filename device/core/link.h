@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
+#include <optional>
 #include <span>
 
 #include "device/core/buffers.h"
+#include "device/core/list.h"
 #include "device/core/packet.h"
 #include "device/core/window.h"
 
@@ -16,8 +19,17 @@ enum class Sent : uint8_t {
   kFault,    // the payload's memory is gone: nothing was taken
 };
 
-// The way to one lane of one host.
-class Link {
+struct Qp;
+
+// What a link can see of a QP at its far end.
+struct PeerQp {
+  bool exists = false;
+  uint32_t state = 0;  // an ibv_qp_state
+  Qpn peer{};
+};
+
+// The way to one lane of one host. Always owned by a shared_ptr.
+class Link : public std::enable_shared_from_this<Link> {
  public:
   virtual ~Link() = default;
 
@@ -30,13 +42,20 @@ class Link {
   virtual bool shortcut(const Packet& /*request*/, Buffers /*local*/, bool /*awaited*/) {
     return false;
   }
-  // The QP is giving its buffers back to the application: no packet may refer to them afterwards.
+  // The QP has given up its requests in flight, so the link must not report on them.
   virtual void recall(Qpn /*source*/) {}
   // Whether a silence is known to be a living peer that has not had its turn on a CPU.
-  virtual bool peer_is_behind() { return false; }
+  virtual bool peer_is_behind(Qpn /*source*/) { return false; }
+  // Nothing, if the link cannot tell.
+  virtual std::optional<PeerQp> look_up(Qpn /*number*/) { return std::nullopt; }
 
   // Null if the link loses nothing.
   Window* window = nullptr;
+  bool is_local = false;  // leads to this host
+
+  // The transport's: QPs that wait for room, and the link's place among those that have some.
+  List<Qp> waiting;
+  Place<Link> place{this};
 };
 
 // A packet that has arrived.
@@ -44,8 +63,6 @@ struct Arrival {
   const Packet& packet;
   const Route& route;  // within a host, filled in only for UD
   const std::byte* payload = nullptr;
-  // How many leading bytes of the payload the link has already put in their place.
-  uint32_t placed = 0;
   bool from_wire = false;
   // The link tells the sender of each request that is accepted, so no ACK is needed.
   bool link_acknowledges = false;

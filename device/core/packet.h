@@ -70,6 +70,8 @@ struct Packet {
   uint64_t compare = 0;
 
   bool has(Flag flag) const { return (flags & flag) == flag; }
+  // The bytes that its PSNs stand for: a read request takes those of its response.
+  uint32_t span() const { return operation == Operation::kRead ? dma_length : length; }
 };
 
 // How many packets `length` bytes take. `mtu` is a power of two.
@@ -79,6 +81,8 @@ constexpr uint32_t packet_count(uint32_t length, uint32_t mtu) {
 
 // The network header's fields, from the sender's point of view.
 struct Route {
+  static constexpr uint8_t kAnyPort = 0xff;  // in a route that came from another process
+
   Gid source;
   Gid destination;
   uint32_t flow_label = 0;

@@ -31,7 +31,15 @@ class Window {
   }
 
   // The path is known to take at least this long.
-  void expect_round_trip(Nanos time) { probe_interval = std::max(probe_interval, 2 * time); }
+  void expect_round_trip(Nanos time) {
+    shortest_interval_ = std::max(shortest_interval_, 2 * time);
+    probe_interval = std::max(probe_interval, shortest_interval_);
+  }
+  // One slow sample, such as a peer that was off its CPU, moves the interval only a little.
+  void on_round_trip(Nanos time) {
+    const Nanos wanted = std::min(3 * time, 4 * probe_interval);
+    probe_interval = std::max(shortest_interval_, probe_interval + (wanted - probe_interval) / 8);
+  }
 
   // How long a silence lasts before the first probe.
   Nanos probe_interval = 250 * kMicrosecond;
@@ -45,6 +53,7 @@ class Window {
   uint32_t limit_;
   uint32_t in_flight_ = 0;
   bool lost_ = false;
+  Nanos shortest_interval_ = probe_interval;
 };
 
 }  // namespace uroce::device

@@ -3,9 +3,13 @@
 
 #include <vector>
 
+#include "device/core/counters.h"
 #include "device/wire/parting_word.h"
 
 namespace uroce::device {
+
+// What the process had counted, on all its lanes. Call it before bury_lane.
+Counters last_counters(int directory);
 
 // Wipes the directory, so that no peer's copy can reach whoever gets the process ID next.
 // Returns the ACKs that the lane was holding back.

@@ -32,7 +32,8 @@ class Tap::TappedLink final : public Link {
     });
   }
 
-  bool peer_is_behind() override { return inner_->peer_is_behind(); }
+  bool peer_is_behind(Qpn source) override { return inner_->peer_is_behind(source); }
+  std::optional<PeerQp> look_up(Qpn number) override { return inner_->look_up(number); }
 
  private:
   Tap& tap_;

@@ -72,7 +72,7 @@ bool Inbox::deliver_packet(std::span<const std::byte> datagram, Sink& sink) {
     ++counters_.wire_packets_received;
     counters_.wire_bytes_received += datagram.size();
   }
-  const Arrival arrival{packet, postmark_.route, payload, 0, true, false, true};
+  const Arrival arrival{packet, postmark_.route, payload, true, false, true};
   return sink.deliver(arrival) != Verdict::kWait;
 }
 

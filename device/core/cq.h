@@ -1,0 +1,85 @@
+// The device's end of a completion queue.
+#pragma once
+
+#include "device/commands.h"
+#include "device/core/sharing.h"
+#include "device/core/timers.h"
+
+namespace uroce::device {
+
+class Engine;
+
+// A CQE in host order, less its owner bit and timestamp.
+struct Completion {
+  uint32_t control = 0;
+  uint32_t queue = 0;
+  uint32_t byte_len = 0;
+  uint32_t immediate = 0;
+  uint32_t source = 0;
+  bool solicited = false;
+};
+
+class Cq final : Timer {
+ public:
+  explicit Cq(const CqInit& init, Engine* owner = nullptr) : engine(owner), init_(init) {}
+
+  // False if the CQ has overrun. `timers` are those of the calling lane.
+  bool push(const Completion& completion, Qpn qp, Timers& timers) {
+    const std::lock_guard guard(sharing);
+    if (unconsumed() >= init_.capacity || overrun_) [[unlikely]]
+      return overrun();
+    auto& cqe = *static_cast<urocedv_cqe*>(urocedv_ring_entry(&init_.ring, produced_));
+    cqe.queue = urocedv_to_le32(completion.queue);
+    cqe.qpn = urocedv_to_le32(raw(qp));
+    cqe.byte_len = urocedv_to_le32(completion.byte_len);
+    cqe.immediate = urocedv_to_le32(completion.immediate);
+    cqe.source = urocedv_to_le32(completion.source);
+    if (init_.timestamps) [[unlikely]]
+      cqe.timestamp = urocedv_to_le64(monotonic_now());
+    urocedv_store_release(&cqe.control, completion.control | owner_bit(init_.ring, produced_));
+    ++produced_;
+    if (armed_ != Armed::kNo) [[unlikely]]
+      notify(completion, timers);
+    return true;
+  }
+
+  bool is_empty() {
+    const std::lock_guard guard(sharing);
+    return unconsumed() == 0;
+  }
+
+  // The caller holds the lock of a lane that uses the CQ, or of all lanes.
+  void arm(bool solicited_only);
+  // These two are called only while no lane runs.
+  void moderate(uint16_t count, uint16_t microseconds);
+  void resize(const urocedv_ring& ring, uint32_t capacity);
+
+  Sharing sharing;
+  Engine* const engine;
+
+ private:
+  enum class Armed : uint8_t { kNo, kSolicited, kAny };
+
+  static uint32_t owner_bit(const urocedv_ring& ring, uint32_t index) {
+    return urocedv_cqe_owner_bits((index & ring.count) == 0 ? 1 : 0);
+  }
+  uint32_t unconsumed() const {
+    return produced_ - urocedv_load_acquire(&init_.ring.doorbell->index);
+  }
+  bool overrun();
+  void notify(const Completion& completion, Timers& timers);
+  void fire();
+  void expire() override;
+
+  CqInit init_;
+  uint32_t produced_ = 0;
+  Armed armed_ = Armed::kNo;
+  bool overrun_ = false;
+  // Moderation holds an event back until there are enough CQEs, or the period has passed.
+  bool period_running_ = false;
+  uint32_t held_ = 0;
+  uint32_t enough_ = 0;
+  Nanos period_ = 0;
+};
+
+}  // namespace uroce::device

@@ -1,0 +1,106 @@
+#include "device/core/guarded.h"
+
+#include <atomic>
+#include <csetjmp>
+#include <csignal>
+#include <cstring>
+#include <mutex>
+
+namespace uroce::device {
+namespace {
+
+// Initial-exec, because a signal handler must not make the loader allocate.
+[[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* escape = nullptr;
+
+struct sigaction previous_segv;
+struct sigaction previous_bus;
+
+void pass_on(int signal, siginfo_t* info, void* context) {
+  const struct sigaction& previous = signal == SIGSEGV ? previous_segv : previous_bus;
+  const bool was_sent = info->si_code <= 0;
+  if (previous.sa_handler == SIG_IGN && was_sent) return;
+  if (previous.sa_handler == SIG_DFL || previous.sa_handler == SIG_IGN) {
+    // The instruction faults again on return, so the core dump shows the real place.
+    std::signal(signal, SIG_DFL);
+    if (was_sent) raise(signal);
+    return;
+  }
+  sigset_t blocked = previous.sa_mask;
+  if ((previous.sa_flags & SA_NODEFER) == 0) sigaddset(&blocked, signal);
+  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+  if ((previous.sa_flags & SA_RESETHAND) != 0) std::signal(signal, SIG_DFL);
+  if ((previous.sa_flags & SA_SIGINFO) != 0) return previous.sa_sigaction(signal, info, context);
+  previous.sa_handler(signal);
+}
+
+void on_fault(int signal, siginfo_t* info, void* context) {
+  if (escape != nullptr && info->si_code > 0) siglongjmp(*escape, 1);
+  pass_on(signal, info, context);
+}
+
+template <typename Access>
+bool guarded(Access access) {
+  sigjmp_buf here;
+  if (sigsetjmp(here, 0) != 0) {
+    escape = nullptr;
+    return false;
+  }
+  escape = &here;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  access();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  escape = nullptr;
+  return true;
+}
+
+}  // namespace
+
+void install_fault_guard() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    struct sigaction action {};
+    action.sa_sigaction = on_fault;
+    // No deferral, so that jumping out leaves the signal mask as it was.
+    action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
+    sigaction(SIGSEGV, &action, &previous_segv);
+    sigaction(SIGBUS, &action, &previous_bus);
+  });
+}
+
+bool guarded_copy(void* to, const void* from, size_t length) noexcept {
+  return guarded([=] { std::memcpy(to, from, length); });
+}
+
+bool guarded_place(void* to, const void* from, size_t length) noexcept {
+  return guarded([=] {
+    const size_t last = length - 1;
+    std::memcpy(to, from, last);
+    __atomic_store_n(static_cast<uint8_t*>(to) + last, static_cast<const uint8_t*>(from)[last],
+                     __ATOMIC_RELEASE);
+  });
+}
+
+bool guarded_fetch_add(void* word, uint64_t addend, uint64_t& original) noexcept {
+  return guarded([&] {
+    original = __atomic_fetch_add(static_cast<uint64_t*>(word), addend, __ATOMIC_SEQ_CST);
+  });
+}
+
+bool guarded_compare_swap(void* word, uint64_t compare, uint64_t swap,
+                          uint64_t& original) noexcept {
+  original = compare;
+  return guarded([&] {
+    __atomic_compare_exchange_n(static_cast<uint64_t*>(word), &original, swap, false,
+                                __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+  });
+}
+
+bool guarded_call(void (*access)(void*), void* argument) noexcept {
+  return guarded([=] { access(argument); });
+}
+
+bool guarded_store(void* word, uint64_t value) noexcept {
+  return guarded([=] { __atomic_store_n(static_cast<uint64_t*>(word), value, __ATOMIC_RELEASE); });
+}
+
+}  // namespace uroce::device

@@ -1,0 +1,91 @@
+// The data-path half of the command interface.
+#include <sched.h>
+
+#include "common/error.h"
+#include "device/engine/engine.h"
+
+namespace uroce::device {
+namespace {
+
+// A thread's run of fruitless polls. A peer may need this CPU, so a long run yields it; and once a
+// yield has been seen to run someone else, short runs do too.
+class Idleness {
+ public:
+  void end() { polls_ = 0; }
+  uint32_t extend() {
+    if (++polls_ >= patience_) [[unlikely]]
+      yield();
+    return polls_;
+  }
+
+ private:
+  static constexpr uint32_t kLeast = 32;
+  static constexpr uint32_t kMost = 2048;
+  static constexpr Nanos kSwitchTime = 2 * kMicrosecond;
+
+  [[gnu::noinline]] void yield() {
+    const Nanos start = monotonic_now();
+    sched_yield();
+    patience_ = monotonic_now() - start > kSwitchTime ? kLeast : std::min(4 * patience_, kMost);
+    polls_ = 0;
+  }
+
+  uint32_t polls_ = 0;
+  uint32_t patience_ = kMost;
+};
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local Idleness idleness;
+
+constexpr uint32_t kPollsPerHelp = 4;
+
+// Work that could not be done for want of memory is retried by a later call, or by a timer.
+template <typename Call>
+void contained(Call call) noexcept {
+  try {
+    call();
+  } catch (const std::exception& error) {
+    say_once(error.what());
+  }
+}
+
+}  // namespace
+
+const std::atomic<ibv_qp_state>& qp_state(const Qp& qp) noexcept { return qp.state; }
+
+void ring(Qp& qp) noexcept {
+  contained([&] { lane_of(qp).ring(qp); });
+}
+
+void progress(Cq& cq) noexcept {
+  contained([&] {
+    const Engine& engine = *cq.engine;
+    const uint32_t own = cq.sharing.lanes();
+    bool moved = false;
+    for (uint32_t lanes = own; lanes != 0; lanes &= lanes - 1) {
+      moved |= engine.lane(__builtin_ctz(lanes)).poll();
+    }
+    if (moved) return idleness.end();
+    if (idleness.extend() % kPollsPerHelp != 1 || engine.lane_count() == 1) return;
+    engine.for_each_lane([&](Lane& lane) {
+      if ((own >> lane.index & 1) == 0) lane.help();
+    });
+  });
+}
+
+void arm(Cq& cq, bool solicited_only) noexcept {
+  contained([&] {
+    const uint32_t own = cq.sharing.lanes();
+    if (own == 0) {
+      const Engine::Pause pause(*cq.engine);
+      return cq.arm(solicited_only);
+    }
+    // The thread may go to sleep now, so it gives up the other lanes that it drives, too.
+    cq.engine->for_each_lane([&](Lane& lane) {
+      if ((own >> lane.index & 1) != 0 || lane.is_driven_by_caller()) {
+        lane.hand_back(own >> lane.index == 1 ? &cq : nullptr, solicited_only);
+      }
+    });
+  });
+}
+
+}  // namespace uroce::device

@@ -1,0 +1,184 @@
+// Who runs a lane, and when.
+#include "device/engine/engine.h"
+#include "device/engine/lane.h"
+
+namespace uroce::device {
+namespace {
+
+using Flush = WirePort::Flush;
+
+constexpr Nanos kTick = kMillisecond;
+constexpr uint32_t kPollsToDrive = 64;
+constexpr uint32_t kPollsInTick = 4;  // fewer, and the thread takes over
+constexpr uint32_t kPollsPerClock = 64;
+// After the thread has served a request that the application was not polling for.
+constexpr Nanos kServeOn = 5 * kMillisecond;
+constexpr Nanos kSoon = 50 * kMicrosecond;
+
+}  // namespace
+
+void Lane::flush(Flush reason) {
+  for (WirePort* port : open_wires_) port->flush(reason);
+}
+
+void Lane::run_timers() {
+  timers.expire();
+  if (tap_) [[unlikely]]
+    tap_->release(timers.now);
+  run();
+}
+
+// Packets are taken before timers run, so a thread that was kept off the CPU times nothing out.
+bool Lane::run_once(bool may_heat, Flush afterwards) {
+  bool moved = shm.poll(*this, *this, may_heat);
+  if (open_wires_.empty()) return run() || moved;
+  timers.now = monotonic_now();
+  flush(Flush::kAll);
+  for (WirePort* port : open_wires_) moved |= port->receive(*this, timers.now);
+  moved |= run();
+  if (!moved && timers.earliest() <= timers.now) run_timers();
+  flush(afterwards);
+  return moved;
+}
+
+Nanos Lane::deadline() const {
+  Nanos due = std::min(timers.earliest(), tap_ ? tap_->deadline() : kNever);
+  if (has_waiters() || shm.needs_retry()) due = std::min(due, timers.now + kTick);
+  const bool has_backlog = std::any_of(open_wires_.begin(), open_wires_.end(),
+                                       [](const WirePort* port) { return port->has_backlog(); });
+  return has_backlog || shm.needs_poll() ? std::min(due, timers.now + kSoon) : due;
+}
+
+void Lane::keep_deadline() {
+  if (is_driven() || deadline() >= thread_due_) return;
+  thread_due_ = 0;
+  wake(engine.directory.waker());
+}
+
+void Lane::end_visit() {
+  visits_.store(visits() + 1, std::memory_order_relaxed);
+  keep_deadline();
+}
+
+void Lane::settle() {
+  timers.now = monotonic_now();
+  run();
+  flush(Flush::kAll);
+  keep_deadline();
+}
+
+void Lane::ring(Qp& qp) {
+  const BiasedLock::Guard guard(lock);
+  if (!open_wires_.empty() || tap_) timers.now = monotonic_now();
+  qp.ring();
+  flush(Flush::kPosted);
+  if (!is_driven()) [[unlikely]]
+    end_visit();
+}
+
+void Lane::check_clock() {
+  timers.now = monotonic_now();
+  run_timers();
+  flush(Flush::kReceived);
+  driver_.store(__builtin_thread_pointer(), std::memory_order_relaxed);
+  if (timers.now >= cool_at_) {
+    cool_at_ = timers.now + kTick;
+    shm.cool(timers.now, false);
+  }
+  if (is_driven() || polls() - polls_when_served_ < kPollsToDrive || timers.now < served_until_) {
+    return;
+  }
+  driven_.store(true, std::memory_order_relaxed);
+  shm.record().asleep.store(0);
+  wake(engine.directory.waker());
+}
+
+bool Lane::poll() {
+  const BiasedLock::Guard guard(lock);
+  const uint32_t count = polls() + 1;
+  polls_.store(count, std::memory_order_relaxed);
+  completions_at_poll_ = completions;
+  const bool driven = is_driven();
+  const bool moved = run_once(driven, driven ? Flush::kReceived : Flush::kAll);
+  if (count % kPollsPerClock == 0) [[unlikely]]
+    check_clock();
+  if (!driven) [[unlikely]]
+    end_visit();
+  return moved;
+}
+
+// It is not counted as a poll, so a lane that nobody waits on goes back to the thread.
+void Lane::help() {
+  if (!is_driven_by_caller() || !lock.is_cheap()) return;
+  const BiasedLock::Guard guard(lock);
+  if (!is_driven()) return;
+  hold_completions();
+  run_once(true, Flush::kAll);
+  release_completions();
+}
+
+void Lane::stop_driving(Nanos now) {
+  polls_when_served_ = polls();
+  driven_.store(false, std::memory_order_relaxed);
+  shm.cool(now, true);
+  thread_due_ = 0;
+}
+
+void Lane::hand_back(Cq* cq, bool solicited_only) {
+  const BiasedLock::Guard guard(lock);
+  if (cq != nullptr) cq->arm(solicited_only);
+  polls_when_served_ = polls();
+  if (!is_driven()) return;
+  stop_driving(monotonic_now());
+  wake(engine.directory.waker());
+}
+
+bool Lane::serve(Nanos now) {
+  const bool was_driven = is_driven();
+  if (was_driven) {
+    if (now < tick_at_) return false;
+    tick_at_ = now + kTick;
+    if (const uint32_t count = polls();
+        count - std::exchange(polls_at_tick_, count) >= kPollsInTick) {
+      return false;
+    }
+  }
+  const BiasedLock::Guard guard(lock);
+  if (is_driven()) {
+    // The application may have taken over, or come back, while this thread waited for the lock.
+    if (!was_driven || polls() - polls_at_tick_ >= kPollsInTick) return false;
+    stop_driving(now);
+  }
+  if (thread_due_ != 0) shm.record().asleep.store(0);
+  thread_due_ = 0;
+  timers.now = now;
+  if (shm.needs_retry()) shm.on_readable();
+  const bool is_unwatched = completions != completions_at_poll_ || polls() == polls_when_served_;
+  const uint32_t passive = passive_requests;
+  hold_completions();
+  const bool moved = run_once(true, Flush::kAll);
+  run_timers();
+  flush(Flush::kAll);
+  release_completions();
+  if (passive != passive_requests && is_unwatched) served_until_ = now + kServeOn;
+  return moved;
+}
+
+Nanos Lane::rest(Nanos now, std::vector<int>& sockets) {
+  if (is_driven()) return std::max(tick_at_, now + kSoon);
+  const BiasedLock::Guard guard(lock);
+  if (is_driven()) return now + kTick;
+  timers.now = now;
+  shm.cool(now, true);
+  for (const WirePort* port : open_wires_) sockets.push_back(port->fd());
+  shm.record().asleep.exchange(1);
+  thread_due_ = shm.record().rung.load(__ATOMIC_SEQ_CST) != 0 ? now : deadline();
+  return thread_due_;
+}
+
+void Lane::on_connections_readable() {
+  const BiasedLock::Guard guard(lock);
+  shm.on_readable();
+}
+
+}  // namespace uroce::device

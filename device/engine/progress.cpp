@@ -1,0 +1,150 @@
+#include "device/engine/progress.h"
+
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+
+#include "common/error.h"
+#include "device/engine/engine.h"
+
+namespace uroce::device {
+namespace {
+
+constexpr Nanos kSpin = 20 * kMicrosecond;
+constexpr uint32_t kLargestSpinPenalty = 256;
+constexpr Nanos kLongestWork = kMillisecond;  // before a look at the descriptors
+
+// A short slice lets this thread preempt a spinning application when it wakes. Kernels before 6.12
+// ignore it.
+void ask_for_short_slices() {
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t runtime, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
+  attributes.runtime = 100 * kMicrosecond;
+  if (attributes.policy == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+// Keeps the application's signals from a thread that is made meanwhile.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &all, &previous_);
+  }
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+
+ private:
+  sigset_t previous_{};
+};
+
+}  // namespace
+
+Progress::Progress(Engine& engine) : engine_(engine) {
+  const SignalsBlocked blocked;
+  thread_ = std::thread([this] { run(); });
+}
+
+Progress::~Progress() {
+  stopping_ = true;
+  wake(engine_.directory.waker());
+  thread_.join();
+}
+
+void Progress::run() {
+  pthread_setname_np(pthread_self(), "uroce");
+  ask_for_short_slices();
+  Le32& thread = engine_.directory.layout().thread;
+  thread.store(gettid());
+  while (!stopping_) {
+    try {
+      work();
+      if (!sleep()) {
+        engine_.report_fatal("the program closed a descriptor that the device was using");
+        break;
+      }
+    } catch (const std::exception& error) {
+      // Most likely memory or descriptors have run out, and that may pass.
+      say_once(error.what());
+      const timespec pause = to_timespec(10 * kMillisecond);
+      nanosleep(&pause, nullptr);
+    }
+  }
+  thread.exchange(0);
+}
+
+bool Progress::serve(Nanos now) {
+  bool moved = false;
+  engine_.for_each_lane([&](Lane& lane) { moved |= lane.serve(now); });
+  return moved;
+}
+
+uint32_t Progress::visits() const {
+  uint32_t sum = 0;
+  engine_.for_each_lane([&](const Lane& lane) { sum += lane.visits(); });
+  return sum;
+}
+
+// Serves until there is nothing more, lingering a little in case a stream goes on.
+void Progress::work() {
+  const Nanos start = monotonic_now();
+  bool has_moved = std::exchange(is_busy_, false);
+  Nanos spinning_since = kNever;
+  uint32_t visits_before = 0;
+  for (Nanos now = start; now - start < kLongestWork; now = monotonic_now()) {
+    if (serve(now)) {
+      if (spinning_since != kNever) spin_penalty_ = 0;
+      spinning_since = kNever;
+      has_moved = true;
+    } else if (!has_moved) {
+      return;
+    } else if (spins_to_skip_ != 0) {
+      --spins_to_skip_;
+      return;
+    } else if (spinning_since == kNever) {
+      spinning_since = now;
+      visits_before = visits();
+    } else if (now - spinning_since > kSpin || visits() != visits_before) {
+      spins_to_skip_ = spin_penalty_;
+      spin_penalty_ = std::min(2 * spin_penalty_ + 1, kLargestSpinPenalty);
+      return;
+    }
+  }
+  is_busy_ = true;
+}
+
+bool Progress::sleep() {
+  const Nanos now = monotonic_now();
+  Nanos due = is_busy_ ? now : kNever;
+  sockets_.clear();
+  watched_.assign({{engine_.directory.waker(), POLLIN}, {engine_.host->fd(), POLLIN}});
+  engine_.for_each_lane([&](Lane& lane) {
+    watched_.push_back({lane.shm.fd(), POLLIN});
+    if (!is_busy_) due = std::min(due, lane.rest(now, sockets_));
+  });
+  const size_t lanes = watched_.size() - 2;
+  for (const int socket : sockets_) watched_.push_back({socket, POLLIN});
+
+  const timespec timeout = to_timespec(std::clamp<Nanos>(due - now, 0, 3600 * kSecond));
+  if (ppoll(watched_.data(), watched_.size(), &timeout, nullptr) <= 0) return true;
+  for (const pollfd& entry : watched_) {
+    if ((entry.revents & POLLNVAL) != 0) return false;
+  }
+  eventfd_t count = 0;
+  if (watched_[0].revents != 0) eventfd_read(watched_[0].fd, &count);
+  if (watched_[1].revents != 0) engine_.service_host();
+  for (size_t i = 0; i < lanes; ++i) {
+    if (watched_[2 + i].revents != 0) engine_.lane(i).on_connections_readable();
+  }
+  return true;
+}
+
+}  // namespace uroce::device

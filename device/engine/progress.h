@@ -1,0 +1,41 @@
+// The thread that serves passive targets, armed CQs, timers and the host.
+#pragma once
+
+#include <poll.h>
+
+#include <atomic>
+#include <thread>
+#include <vector>
+
+#include "common/clock.h"
+
+namespace uroce::device {
+
+class Engine;
+
+class Progress {
+ public:
+  explicit Progress(Engine& engine);
+  ~Progress();
+
+ private:
+  void run();
+  bool serve(Nanos now);
+  void work();
+  // False if the application has closed a descriptor of ours.
+  bool sleep();
+  uint32_t visits() const;
+
+  Engine& engine_;
+  std::atomic<bool> stopping_{false};
+  std::vector<int> sockets_;
+  std::vector<pollfd> watched_;
+  // A spin that finds nothing may only be keeping the application off this CPU, so each such spin
+  // doubles the number of chances that are then passed up.
+  uint32_t spins_to_skip_ = 0;
+  uint32_t spin_penalty_ = 0;
+  bool is_busy_ = false;
+  std::thread thread_;
+};
+
+}  // namespace uroce::device

@@ -1,0 +1,94 @@
+// Two rings between this lane and another, and the socket whose hang-up ends them.
+#pragma once
+
+#include <optional>
+
+#include "common/clock.h"
+#include "device/shm/consumer.h"
+#include "device/shm/peer.h"
+#include "device/shm/producer.h"
+
+namespace uroce::device {
+
+// What a lane's connections have in common.
+struct Endpoint {
+  Directory& directory;
+  uint32_t lane;
+  Slot slot;
+  Counters& counters;
+  bool uses_ack_packets;
+};
+
+class Connection {
+ public:
+  // The side that connects makes the rings, and can write to them at once.
+  Connection(const Endpoint& own, uint32_t id, Fd socket, std::optional<Slot> connected_to);
+
+  // Reads the socket. False once the peer has gone, or has made no sense.
+  bool on_readable();
+  bool is_open() const { return rings_.has_value(); }
+  void abandon() noexcept;
+
+  Sent put(const Route& route, Packet& run, Buffers payload) {
+    const Sent sent = rings_->producer.put(route, run, payload);
+    if (sent == Sent::kYes) [[likely]]
+      notify();
+    return sent;
+  }
+  // Takes what has come, and reaps what has been consumed. True if anything moved.
+  bool service(Sink& sink, Acceptor& acceptor) {
+    bool moved = rings_->producer.reap(acceptor);
+    if (has_frame()) {
+      const Consumer::Taken taken = rings_->consumer.take(sink);
+      if (taken.report) notify();
+      moved |= taken.any;
+    }
+    return moved;
+  }
+  bool has_frame() const { return rings_->consumer.has_frame(); }
+  bool peer_is_polling() const { return rings_->out.is_polled.load(__ATOMIC_RELAXED) != 0; }
+  void set_polled(bool polled) { rings_->in.is_polled.exchange(polled ? 1 : 0); }
+
+  Producer& producer() { return rings_->producer; }
+  // Null until it has answered.
+  Peer* peer() { return peer_ ? &*peer_ : nullptr; }
+  int fd() const { return socket_.get(); }
+  Slot slot() const { return slot_; }
+
+  const uint32_t number;
+
+  // The port's record of how it polls this connection.
+  enum class Heat : uint8_t { kCold, kHot, kCooling };
+  Heat heat = Heat::kCold;
+  bool is_listed = false;
+  bool has_hung_up = false;
+  uint8_t uses = 0;
+  Nanos cooled_at = 0;
+
+ private:
+  struct Rings {
+    Rings(const Endpoint& own, int file, bool made_here);
+    Mapping mapping;
+    Ring& out;
+    Ring& in;
+    Producer producer;
+    Consumer consumer;
+  };
+
+  // With no fence, this may read "polled" just as the peer stops polling. The peer allows for that
+  // by looking once more, a little later.
+  void notify() {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (rings_->out.is_polled.load(__ATOMIC_RELAXED) == 0 && peer_) peer_->ring();
+  }
+  void greet(int rings);
+  bool on_hello(const Hello& hello, std::vector<Fd>& fds);
+
+  const Endpoint& own_;
+  Fd socket_;
+  Slot slot_{};
+  std::optional<Peer> peer_;
+  std::optional<Rings> rings_;
+};
+
+}  // namespace uroce::device

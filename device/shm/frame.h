@@ -1,0 +1,98 @@
+// The memory of one connection between two lanes: a ring each way.
+#pragma once
+
+#include <cstddef>
+
+#include "common/endian.h"
+#include "device/core/packet.h"
+
+namespace uroce::device {
+
+// A run of packets, on one cache line.
+struct alignas(64) Frame {
+  // The top byte of `source`.
+  enum Note : uint32_t {
+    kMtuMask = 7U << 24,   // as enum ibv_mtu, or 0 for a packet that came from the wire
+    kReport = 1U << 27,    // the producer wants waking when this is consumed
+    kWantsAck = 1U << 28,  // being consumed is not enough: the requester needs an ACK packet
+    kRoute = 1U << 29,     // holds no packet, but the RouteRecord of those that follow
+  };
+  struct Remote {
+    Le32 key;
+    Le32 dma_length;
+    Le64 address;
+    Le64 operands[2];  // or a small payload
+  };
+
+  // The frame's index plus 1, written last. The consumer flips its top bit to refuse the frame.
+  Le32 stamp;
+  uint8_t service;
+  uint8_t operation;
+  uint8_t flags;
+  uint8_t syndrome;
+  Le32 destination;
+  Le32 psn;
+  Le32 length;
+  Le32 immediate;
+  Le32 source;
+  Le32 selector;  // the Q_Key on UD, or the SRQ number on XRC
+  // A send needs none of this, so all of it can hold a payload. A payload that is too large is in
+  // the ring's data, and the last word is its offset.
+  Remote remote;
+
+  static constexpr uint32_t kRefused = 1U << 31;
+  static constexpr uint32_t inline_room(Operation op) {
+    return op == Operation::kSend ? sizeof(Remote) : sizeof(Remote::operands);
+  }
+  std::byte* inline_payload(Operation op) {
+    return reinterpret_cast<std::byte*>(this + 1) - inline_room(op);
+  }
+  Le64& data_offset() { return remote.operands[1]; }
+};
+static_assert(sizeof(Frame) == 64);
+
+struct RouteRecord {
+  Gid source;
+  Gid destination;
+  Le32 flow_label;
+  uint8_t traffic_class;
+  uint8_t hop_limit;
+  uint8_t reserved[2];
+
+  static RouteRecord of(const Route& route) {
+    return {route.source, route.destination, Le32(route.flow_label), route.traffic_class,
+            route.hop_limit};
+  }
+  Route to_route(uint8_t port) const {
+    return {source, destination, flow_label.get(), traffic_class, hop_limit, port};
+  }
+};
+static_assert(sizeof(RouteRecord) == 40);
+
+struct Ring {
+  static constexpr uint32_t kFrames = 512;
+  // Larger than a core's own cache. A line that has left the producer's for the shared one is
+  // read several times faster than one that must be taken from it.
+  static constexpr uint32_t kDataSize = 4 << 20;
+
+  // The consumer writes both. The first counts frames consumed and, in its top half, refused.
+  alignas(128) Le64 consumed;
+  alignas(128) Le32 is_polled;  // so the other side need not ring
+  alignas(128) Frame frames[kFrames];
+  alignas(32768) std::byte data[kDataSize];
+};
+static_assert(sizeof(Ring) == 65536 + Ring::kDataSize);
+
+// The first message each way on a connection's socket. It carries the sender's directory and
+// waker and, from the side that connects, the rings.
+struct Hello {
+  static constexpr uint32_t kVersion = 0x75720001;
+
+  Le32 version;
+  Le32 slot;
+  Le32 lane;
+  Le32 connection;  // the sender's number for it
+};
+static_assert(sizeof(Hello) == 16);
+
+}  // namespace uroce::device

@@ -1,0 +1,215 @@
+#include "device/shm/peer.h"
+
+#include <fcntl.h>
+#include <sys/uio.h>
+
+#include <cerrno>
+#include <string_view>
+
+#include "common/biased_lock.h"
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/uncancellable.h"
+#include "device/shm/restartable.h"
+
+namespace uroce::device {
+namespace {
+
+constexpr uint64_t kWindowSize = 16 << 20;
+constexpr size_t kMostWindows = 64;
+// No copy of ours takes this long unless the system is broken.
+constexpr Nanos kLongestCopy = 30 * kSecond;
+
+const Hello& validated(const Hello& hello) {
+  if (hello.lane.get() >= kMaxLanes || hello.connection.get() >= kMaxConnections) {
+    fail(EPROTO, "a peer's greeting is malformed");
+  }
+  return hello;
+}
+
+// The letter that ps shows; X if there is no such thread.
+char state_of(uint32_t thread) {
+  const Uncancellable uncancellable;
+  const Fd file(open(fmt::format("/proc/{0}/task/{0}/stat", thread).c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return errno == ENOENT || errno == ESRCH ? 'X' : 'R';
+  char text[128];
+  const ssize_t size = read(file.get(), text, sizeof text);
+  const std::string_view line(text, std::max<ssize_t>(size, 0));
+  const size_t name_end = line.rfind(')');
+  return name_end != std::string_view::npos && name_end + 2 < line.size() ? line[name_end + 2]
+                                                                          : 'X';
+}
+
+// A fork leaves the cache behind, but the child has a new cookie.
+uint32_t own_thread(uint64_t process) {
+  thread_local std::pair<uint64_t, uint32_t> cache;
+  if (cache.first != process) cache = {process, gettid()};
+  return cache.second;
+}
+
+void* as_pointer(uint64_t address) {
+  return reinterpret_cast<void*>(static_cast<uintptr_t>(address));
+}
+
+}  // namespace
+
+Peer::Peer(const Hello& hello, Fd directory, Fd waker, const DirectoryLayout& own)
+    : file_(std::move(directory)),
+      waker_(std::move(waker)),
+      mapping_(Mapping::shared(file_.get(), sizeof(DirectoryLayout))),
+      layout_(*mapping_.as<DirectoryLayout>()),
+      lane_(layout_.lanes[validated(hello).lane.get()]),
+      copy_(lane_.copies[hello.connection.get()]),
+      bit_(uint64_t{1} << hello.connection.get() % 64),
+      own_cookie_(own.cookie.get()),
+      shares_pids_(own.pid_namespace.get() != 0 &&
+                   own.pid_namespace.get() == layout_.pid_namespace.get()) {
+  mapping_.keep_from_children();
+}
+
+void Peer::ring() {
+  if ((lane_.rung.set_bits(bit_) & bit_) == 0 && lane_.asleep.load(__ATOMIC_SEQ_CST) != 0) {
+    wake(waker_.get());
+  }
+}
+
+void Peer::abandon() noexcept {
+  file_.reset();
+  waker_.reset();
+}
+
+PeerQp Peer::look_up(Qpn number) const {
+  const QpRecord& qp = lane_.qps[index_of(number)];
+  const uint32_t state = qp.state.load();
+  return {state != 0, state - 1, Qpn{qp.peer.get()}};
+}
+
+bool Peer::can_run() const {
+  return shares_pids_ &&
+         std::string_view("RSD").find(state_of(layout_.thread.load())) != std::string_view::npos;
+}
+
+bool Peer::is_mapped(const Packet& request) const {
+  return layout_.keys[index_of(Key{request.key})].file_offset.get() != 0 && can_restart() &&
+         shares_pids_;
+}
+
+// All that the responder would check. Windows are left to it.
+std::optional<Peer::Target> Peer::check(const Packet& request) const {
+  const uint32_t right =
+      request.operation == Operation::kRead ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+  const QpRecord& qp = lane_.qps[index_of(request.destination)];
+  const KeyRecord& key = layout_.keys[index_of(Key{request.key})];
+  const uint32_t state = qp.state.load() - 1;
+  const uint32_t thread = layout_.thread.load();
+  if (thread == 0 || state < IBV_QPS_RTR || state > IBV_QPS_SQD ||
+      qp.peer.get() != raw(request.source) || (qp.rights.get() & right) == 0 ||
+      qp.mtu.get() != request.mtu || !key.is(KeyKind::kRegion) ||
+      !key.grants({Key{request.key}, qp.pd.get(), request.address, request.dma_length, right})) {
+    return std::nullopt;
+  }
+  const uint64_t start = key.file_offset.get();
+  return Target{key.locate(request.address),
+                start != 0 ? start + (request.address - key.iova.get()) : 0, thread};
+}
+
+bool Peer::may_copy() {
+  if (!may_copy_) {
+    Le64 cookie(0);
+    const iovec local{&cookie, sizeof cookie};
+    const iovec remote{as_pointer(layout_.cookie_address.get()), sizeof cookie};
+    may_copy_ =
+        shares_pids_ &&
+        process_vm_readv(static_cast<pid_t>(layout_.thread.load()), &local, 1, &remote, 1, 0) > 0 &&
+        cookie.get() == layout_.cookie.get();
+  }
+  return *may_copy_;
+}
+
+// Null if the range crosses a window's edge, or cannot be mapped.
+std::byte* Peer::map(uint64_t file_offset, uint32_t length) {
+  const uint64_t start = file_offset & -kWindowSize;
+  const uint64_t end = file_offset - start + length;
+  if (end > kWindowSize) return nullptr;
+  auto found = windows_.find(start);
+  if (found == windows_.end() || found->second.size() < end) [[unlikely]] {
+    if (windows_.size() >= kMostWindows) windows_.clear();
+    try {
+      Mapping window =
+          Mapping::shared(file_.get(), (end + kMapAlignment - 1) & -kMapAlignment, start);
+      found = windows_.insert_or_assign(start, std::move(window)).first;
+    } catch (const Error&) {
+      return nullptr;
+    }
+  }
+  return found->second.as() + (file_offset - start);
+}
+
+bool Peer::copy_by_kernel(const Packet& request, const Target& target, Buffers local) {
+  std::array<iovec, kMaxSge + 1> pieces;
+  size_t count = 0;
+  // The last byte is a piece of its own, so that it lands last.
+  for (uint32_t left = request.dma_length; left != 0;) {
+    const Buffer piece = local.take(std::max(left - 1, 1U));
+    if (piece.data == nullptr) return false;
+    pieces[count++] = {piece.data, piece.length};
+    left -= piece.length;
+  }
+  const auto call = request.operation == Operation::kRead ? process_vm_readv : process_vm_writev;
+  const ssize_t copied = call(static_cast<pid_t>(target.thread), pieces.data(), count,
+                              reinterpret_cast<const iovec*>(copy_.range), 1, 0);
+  if (copied < 0 && (errno == EPERM || errno == ENOSYS)) may_copy_ = false;
+  return copied == static_cast<ssize_t>(request.dma_length);
+}
+
+bool Peer::copy(const Packet& request, Buffers local) {
+  const std::optional<Target> target = check(request);
+  if (!target) return false;
+  Buffers rest = local;
+  const Buffer first = rest.take(request.dma_length);
+  std::byte* mapped =
+      is_mapped(request) && first.data != nullptr && first.length == request.dma_length
+          ? map(target->file_offset, first.length)
+          : nullptr;
+  if (mapped == nullptr && (target->address > UINTPTR_MAX - request.dma_length || !may_copy())) {
+    return false;
+  }
+  // The owner withdraws a key and then looks at this record; this fills in the record and then
+  // looks at the key again. So one of them sees the other.
+  const iovec range{as_pointer(target->address), request.dma_length};
+  std::memcpy(static_cast<void*>(copy_.range), &range, sizeof range);
+  copy_.thread.set(own_thread(own_cookie_));
+  const uint32_t sequence = copy_.sequence.get() | 1;
+  copy_.sequence.exchange(sequence);
+  bool done = check(request) == target;
+  if (done && mapped != nullptr) {
+    const bool is_read = request.operation == Operation::kRead;
+    done = restartable_copy(is_read ? first.data : mapped, is_read ? mapped : first.data,
+                            first.length, &copy_.range[0]);
+  } else if (done) {
+    done = copy_by_kernel(request, *target, local);
+  }
+  copy_.sequence.store(sequence + 1);
+  return done;
+}
+
+void await_copy(CopyRecord& record) {
+  const uint32_t sequence = record.sequence.load(__ATOMIC_SEQ_CST);
+  if (sequence % 2 == 0) return;
+  for (int spin = 0; spin < 1000; ++spin) {
+    if (record.sequence.load() != sequence) return;
+    cpu_relax();
+  }
+  record.range[0].exchange(0);
+  record.range[1].exchange(0);
+  // Only a thread that is running, or waiting for a page, can have read the range already.
+  const Nanos deadline = monotonic_now() + kLongestCopy;
+  while (record.sequence.load() == sequence && monotonic_now() < deadline) {
+    const char state = state_of(record.thread.get());
+    if (state != 'R' && state != 'D') return;
+    const timespec pause = to_timespec(20 * kMicrosecond);
+    nanosleep(&pause, nullptr);
+  }
+}
+
+}  // namespace uroce::device

@@ -1,0 +1,171 @@
+#include "device/shm/producer.h"
+
+#include <sys/mman.h>
+
+#include <cerrno>
+
+#include "device/limits.h"
+
+namespace uroce::device {
+namespace {
+
+constexpr uint32_t kLine = 64;
+constexpr uint32_t kLongestRun = 64 << 10;
+constexpr uint32_t kPopulateStep = 128 << 10;
+// Payloads this small gain nothing from a long ring, so they keep to its first pages.
+constexpr uint32_t kSmall = 256;
+
+// A message goes in several runs, so that the consumer copies one while the next is written.
+uint32_t run_length(const Packet& run) {
+  const uint32_t whole = run.operation == Operation::kReadResponse ? run.length : run.dma_length;
+  return std::clamp((whole / 4) & -kMaxMtu, kMaxMtu, kLongestRun);
+}
+
+uint32_t lines(uint32_t length) { return (length + kLine - 1) & -kLine; }
+
+}  // namespace
+
+uint32_t Producer::data_start(uint32_t length) const {
+  const uint32_t offset = data_head_ % Ring::kDataSize;
+  const bool wraps = offset + length > span_ ||
+                     (length <= kSmall && offset >= kPopulateStep && data_head_ == data_tail_);
+  return wraps ? data_head_ - offset + Ring::kDataSize : data_head_;
+}
+
+bool Producer::has_room() const {
+  constexpr uint32_t kMost = kMaxMtu + kLine;
+  return head_ - reaped_ + 2 <= Ring::kFrames &&
+         data_start(kMost) + kMost - data_tail_ <= Ring::kDataSize;
+}
+
+// Null if the data area is full.
+std::byte* Producer::reserve(Frame& frame, uint32_t length) {
+  const uint32_t start = data_start(length);
+  const uint32_t end = start + lines(length);
+  if (end - data_tail_ > Ring::kDataSize) return nullptr;
+  data_head_ = end;
+  const uint32_t offset = start % Ring::kDataSize;
+  if (offset + length > populated_) [[unlikely]] {
+    // One call costs far less than a fault on each page. If it fails, the faults do the work.
+    const int saved = errno;
+    madvise(ring_.data + populated_, kPopulateStep, MADV_POPULATE_WRITE);
+    errno = saved;
+    populated_ += kPopulateStep;
+  }
+  frame.data_offset().set(offset);
+  return ring_.data + offset;
+}
+
+void Producer::publish(Frame& frame, uint32_t source, Pending pending) {
+  const bool is_filling =
+      head_ - reaped_ >= Ring::kFrames / 2 || data_head_ - data_tail_ >= span_ / 2;
+  frame.source.set(source | (pending.stands_for_ack || is_filling ? uint32_t{Frame::kReport} : 0));
+  pending.data_end = data_head_;
+  pending_[head_ % Ring::kFrames] = pending;
+  frame.stamp.store(++head_);
+}
+
+bool Producer::put_route(const Route& route) {
+  if (!has_room()) return false;
+  Frame& frame = ring_.frames[head_ % Ring::kFrames];
+  const RouteRecord record = RouteRecord::of(route);
+  std::byte* to = reserve(frame, sizeof record);
+  if (to == nullptr) return false;
+  std::memcpy(to, &record, sizeof record);
+  route_ = route;
+  publish(frame, Frame::kRoute, {});
+  return true;
+}
+
+Sent Producer::put(const Route& route, Packet& run, Buffers payload) {
+  if (head_ - reaped_ == Ring::kFrames) [[unlikely]]
+    return Sent::kBlocked;
+  if ((run.service == Service::kUd || run.mtu == 0) && route != route_ && !put_route(route)) {
+    return Sent::kBlocked;
+  }
+  Frame& frame = ring_.frames[head_ % Ring::kFrames];
+  const Operation operation = run.operation;
+  if (run.length <= Frame::inline_room(operation)) [[likely]] {
+    if (!payload.gather(frame.inline_payload(operation), run.length)) return Sent::kFault;
+  } else {
+    const uint32_t length = std::min(run.length, run_length(run));
+    std::byte* to = reserve(frame, length);
+    if (to == nullptr) return Sent::kBlocked;
+    if (!payload.gather(to, length)) [[unlikely]] {
+      data_head_ = head_ == reaped_ ? data_tail_ : pending_[(head_ - 1) % Ring::kFrames].data_end;
+      return Sent::kFault;
+    }
+    if (length != run.length) run.flags &= ~Packet::kLast;
+    run.length = length;
+  }
+  frame.service = static_cast<uint8_t>(run.service);
+  frame.operation = static_cast<uint8_t>(operation);
+  frame.flags = run.flags;
+  frame.syndrome = run.syndrome;
+  frame.destination.set(raw(run.destination));
+  frame.psn.set(run.psn.value());
+  frame.length.set(run.length);
+  frame.immediate.set(run.immediate);
+  frame.selector.set(run.service == Service::kUd ? run.key : raw(run.srq));
+  if (operation != Operation::kSend) {
+    frame.remote.key.set(run.key);
+    frame.remote.dma_length.set(run.dma_length);
+    frame.remote.address.set(run.address);
+    if (run.length == 0) {
+      frame.remote.operands[0].set(run.swap_add);
+      frame.remote.operands[1].set(run.compare);
+    }
+  }
+  Pending pending;
+  uint32_t notes = wants_acks_ ? uint32_t{Frame::kWantsAck} : 0;
+  if (run.mtu != 0) [[likely]] {
+    notes |= (__builtin_ctz(run.mtu) - 7) << 24;
+    if (!is_response(operation) && run.has(Packet::kAckRequest)) {
+      pending = {.requester = run.source,
+                 .end = run.psn + packet_count(run.length, run.mtu),
+                 .stands_for_ack = operation <= Operation::kWrite && !wants_acks_};
+    }
+  }
+  publish(frame, raw(run.source) | notes, pending);
+  return Sent::kYes;
+}
+
+bool Producer::reap_to(uint64_t consumed, Acceptor& acceptor) {
+  const auto end = static_cast<uint32_t>(consumed);
+  if (end - reaped_ > head_ - reaped_) [[unlikely]]
+    return false;
+  // The frames are read back only if the consumer has refused one.
+  const bool any_refused = consumed >> 32 != refusals_;
+  refusals_ = static_cast<uint32_t>(consumed >> 32);
+  // One report covers a QP's consecutive frames.
+  Qpn requester{};
+  Psn accepted;
+  for (; reaped_ != end; ++reaped_) {
+    const Pending& pending = pending_[reaped_ % Ring::kFrames];
+    data_tail_ = pending.data_end;
+    if (!pending.stands_for_ack) continue;
+    if (any_refused && ring_.frames[reaped_ % Ring::kFrames].stamp.load() != reaped_ + 1) continue;
+    if (requester != pending.requester && requester != Qpn{})
+      acceptor.on_accepted(requester, accepted);
+    requester = pending.requester;
+    accepted = pending.end;
+  }
+  if (requester != Qpn{}) acceptor.on_accepted(requester, accepted);
+  return true;
+}
+
+bool Producer::holds_frame_of(Qpn requester) const {
+  for (uint32_t index = reaped_; index != head_; ++index) {
+    if (pending_[index % Ring::kFrames].requester == requester) return true;
+  }
+  return false;
+}
+
+void Producer::recall(Qpn requester) {
+  for (uint32_t index = reaped_; index != head_; ++index) {
+    Pending& pending = pending_[index % Ring::kFrames];
+    if (pending.requester == requester) pending = {.data_end = pending.data_end};
+  }
+}
+
+}  // namespace uroce::device

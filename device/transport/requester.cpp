@@ -1,0 +1,255 @@
+// The requester's sending half.
+#include "device/transport/requester.h"
+
+#include "device/transport/qp.h"
+
+namespace uroce::device {
+namespace {
+
+// Reads are asked for in pieces. On a lossy link that is their only flow control; on any link it
+// keeps what is in flight within half of the PSN space.
+constexpr uint32_t kLossyReadChunk = 64 << 10;
+constexpr uint32_t kReadChunk = 64 << 20;
+constexpr uint32_t kMostInFlight = 1 << 22;  // packets
+// An unreliable QP has no window, so this bounds the time that one call spends on it.
+constexpr uint32_t kRunsInOneCall = 1024;
+
+}  // namespace
+
+bool Requester::run() {
+  if (ring_.count == 0 || hold_ != Hold::kNo) [[unlikely]]
+    return false;
+  uint32_t end = posted();
+  if (end - done_ > ring_.count || end - begun_ > ring_.count) [[unlikely]] {
+    qp_.doom("the send doorbell record is outside its ring");
+    return false;
+  }
+  if (qp_.current() != IBV_QPS_RTS) [[unlikely]] {
+    if (qp_.current() == IBV_QPS_SQE) flush();
+    if (qp_.current() != IBV_QPS_SQD) return false;
+    end = begun_;
+  }
+  uint32_t runs = 0;
+  while (next_ != end) {
+    const Step result = runs < kRunsInOneCall ? step(end) : Step::kBlocked;
+    if (result != Step::kMoved) [[unlikely]] {
+      if (result == Step::kBlocked) qp_.fabric.queue_requester(qp_, runs == 0);
+      break;
+    }
+    ++runs;
+  }
+  return runs != 0;
+}
+
+Requester::Step Requester::step(uint32_t end) {
+  const Work work(ring_, next_);
+  if ((work.traits.services >> static_cast<int>(qp_.service) & 1) == 0) [[unlikely]] {
+    return fail_in_order(UROCEDV_CQE_LOC_QP_OP_ERR, "this type of QP lacks the opcode");
+  }
+  if (urocedv_send_wqe_fence_of(work.control) != 0 && unanswered_ != 0 && sent_ == next_first_) {
+    return Step::kWait;
+  }
+  if (work.traits.kind == OpcodeTraits::kLocal) [[unlikely]]
+    return run_local(work);
+  if (qp_.service >= Service::kUd && !aim(work)) {
+    return fail_in_order(UROCEDV_CQE_LOC_QP_OP_ERR,
+                         "its address handle is destroyed, or is of another protection domain");
+  }
+  BufferList buffers;
+  const Status status = gather_list(work, buffers);
+  if (status != UROCEDV_CQE_SUCCESS) [[unlikely]]
+    return fail_in_order(status, nullptr);
+  const bool is_alone = done_ == begun_ && next_ + 1 == end;
+  if (is_alone && try_shortcut(work, Buffers(buffers.data()))) return Step::kMoved;
+  return send(work, Buffers(buffers.data()));
+}
+
+// Waits for all earlier work, so that it runs once however often that is retried.
+Requester::Step Requester::run_local(const Work& work) {
+  if (next_ != done_) return Step::kWait;
+  KeyTable& keys = qp_.fabric.keys;
+  const char* fault =
+      work.opcode() == UROCEDV_WQE_BIND_MW
+          ? keys.bind(Key{urocedv_from_le32(work.wqe.key)}, *work.body<urocedv_bind_seg>(), qp_.pd,
+                      qp_.number)
+          : keys.invalidate(Key{urocedv_from_le32(work.wqe.immediate)}, qp_.pd, Qpn{});
+  if (fault != nullptr) return fail_in_order(UROCEDV_CQE_MW_BIND_ERR, fault);
+  retire(work);
+  return Step::kMoved;
+}
+
+// False if the QP cannot go there, or not until its earlier work has completed.
+bool Requester::aim(const Work& work) {
+  const Qpn target{urocedv_from_le32(work.wqe.target) & kMask24};
+  const uint32_t ah = qp_.service == Service::kUd ? urocedv_from_le32(work.wqe.ah) : 0;
+  const uint64_t wanted = uint64_t{ah} << 32 | raw(slot_of(target));
+  if (wanted == aimed_at_) return true;
+  // An XRC target's SRQs may be in several processes, and order holds only within one.
+  if (next_ != done_) return false;
+  release_window(charged_);
+  if (!qp_.fabric.aim(qp_, ah, target)) return false;
+  aimed_at_ = wanted;
+  return true;
+}
+
+Status Requester::gather_list(const Work& work, BufferList& buffers) const {
+  const Operation operation = work.traits.operation;
+  const uint32_t room = ring_.stride - sizeof work.wqe;
+  if (operation > Operation::kRead) [[unlikely]] {
+    if (operation == Operation::kFlush) return UROCEDV_CQE_SUCCESS;
+    if (work.length != sizeof(uint64_t)) return UROCEDV_CQE_LOC_LEN_ERR;
+  }
+  if (work.length > (qp_.service == Service::kUd ? qp_.mtu : kMaxMessage)) [[unlikely]] {
+    return UROCEDV_CQE_LOC_LEN_ERR;
+  }
+  if (urocedv_send_wqe_is_inline_of(work.control) != 0) {
+    buffers[0] = {const_cast<std::byte*>(work.body<std::byte>()), work.length};
+    return work.length <= room && !work.writes_memory() ? UROCEDV_CQE_SUCCESS
+                                                        : UROCEDV_CQE_LOC_QP_OP_ERR;
+  }
+  const auto segments = work.segments();
+  const size_t before = is_atomic(operation) ? sizeof(urocedv_atomic_seg) : 0;
+  if (segments.size() > kMaxSge || before + segments.size_bytes() > room) [[unlikely]] {
+    return UROCEDV_CQE_LOC_QP_OP_ERR;
+  }
+  const Resolved resolved =
+      resolve(qp_.fabric.keys, qp_.pd, work.rights(), segments, buffers.data());
+  if (resolved.refused != nullptr) [[unlikely]]
+    return UROCEDV_CQE_LOC_PROT_ERR;
+  return resolved.length == work.length ? UROCEDV_CQE_SUCCESS : UROCEDV_CQE_LOC_LEN_ERR;
+}
+
+Packet Requester::header(const Work& work) const {
+  Packet packet{
+      .service = qp_.service,
+      .operation = work.traits.operation,
+      .flags = static_cast<uint8_t>(work.traits.flags | Packet::kOnly),
+      .destination = qp_.peer,
+      .psn = Psn(sent_),
+      .immediate = urocedv_from_le32(work.wqe.immediate),
+      .source = qp_.number,
+      .key = urocedv_from_le32(work.wqe.key),
+      .dma_length = work.length,
+      .srq = Qpn{urocedv_from_le32(work.wqe.target) & kMask24},
+      .mtu = qp_.mtu,
+      .address = urocedv_from_le64(work.wqe.remote_addr),
+  };
+  if (urocedv_send_wqe_solicited_of(work.control) != 0 && work.consumes_receive()) {
+    packet.flags |= Packet::kSolicited;
+  }
+  if (qp_.is_reliable()) packet.flags |= Packet::kAckRequest;
+  if (qp_.service == Service::kUd) {
+    packet.destination = packet.srq;
+    // The top bit asks for the QP's own Q_Key.
+    if (packet.key >> 31 != 0) packet.key = qp_.attr.qkey;
+  }
+  return packet;
+}
+
+bool Requester::try_shortcut(const Work& work, Buffers local) {
+  const bool is_plain = work.opcode() == UROCEDV_WQE_WRITE || work.opcode() == UROCEDV_WQE_READ;
+  // Only after a normal exchange is it known that both ends agree on PSNs.
+  if (!is_plain || !heard_ || qp_.service != Service::kRc || qp_.port_is_down) return false;
+  if (!qp_.link->shortcut(header(work), local, work.is_signaled() && qp_.send_cq->is_empty())) {
+    return false;
+  }
+  retire(work);
+  return true;
+}
+
+uint32_t Requester::read_chunk() const {
+  return qp_.link->window != nullptr ? kLossyReadChunk : kReadChunk;
+}
+
+Requester::Step Requester::send(const Work& work, Buffers payload) {
+  const uint32_t mtu = qp_.mtu;
+  const uint32_t offset = std::min((sent_ - next_first_) * mtu, work.length);
+  if (sent_ - acked_ >= kMostInFlight) [[unlikely]]
+    return Step::kWait;
+  uint32_t limit = kReadChunk;
+  if (const Window* window = qp_.link->window; window != nullptr && qp_.is_reliable()) {
+    if (probing_ && sent_ != acked_) return Step::kWait;
+    if (window->room() == 0) return Step::kBlocked;
+    limit = probing_ ? mtu : std::max(mtu, window->room() & -mtu);
+  }
+
+  Packet packet = header(work);
+  const bool is_message = work.traits.kind == OpcodeTraits::kMessage;
+  if (is_message) [[likely]] {
+    packet.length = std::min(work.length - offset, limit);
+    if (offset + packet.length != work.length) packet.flags &= ~Packet::kLast;
+    if (offset != 0) {
+      packet.flags &= ~Packet::kFirst;
+      payload.skip(offset);
+    }
+  } else if (unanswered_ >= std::max<uint32_t>(qp_.attr.max_rd_atomic, 1)) {
+    return Step::kWait;
+  } else if (packet.operation == Operation::kRead) {
+    // A retry ends where the first try did, as the responder matches it against that.
+    packet.address += offset;
+    packet.dma_length = std::min(work.length - offset, read_chunk() - offset % read_chunk());
+  } else if (is_atomic(packet.operation)) {
+    packet.swap_add = urocedv_from_le64(work.body<urocedv_atomic_seg>()->swap_add);
+    packet.compare = urocedv_from_le64(work.body<urocedv_atomic_seg>()->compare);
+  } else if (packet.operation == Operation::kAtomicWrite) {
+    packet.length = sizeof(uint64_t);
+  }
+
+  const Sent sent = qp_.transmit(packet, payload);
+  if (sent == Sent::kBlocked) [[unlikely]]
+    return Step::kBlocked;
+  if (sent == Sent::kFault) [[unlikely]]
+    return fail_in_order(UROCEDV_CQE_LOC_PROT_ERR, nullptr);
+  if (!is_message) ++unanswered_;
+  const uint32_t packets = packet_count(packet.span(), mtu);
+  sent_ += packets;
+  if (next_ == begun_) ++begun_;
+  if (sent_ - next_first_ >= work.packets(mtu)) {
+    ++next_;
+    next_first_ = sent_;
+  }
+  note_sent(packet.span(), packets);
+  return Step::kMoved;
+}
+
+void Requester::note_sent(uint32_t bytes, uint32_t packets) {
+  const bool is_new = sent_ - acked_ > high_ - acked_;
+  if (is_new) high_ = sent_;
+  if (!qp_.is_reliable()) {
+    acknowledge(sent_);
+    return;
+  }
+  if (!is_set()) [[unlikely]]
+    watch();
+  if (qp_.link->window != nullptr) charge_window(bytes, packets, is_new);
+}
+
+void Requester::start(Psn first) {
+  acked_ = sent_ = high_ = done_first_ = next_first_ = accepted_ = first.value();
+}
+
+void Requester::stop() {
+  cancel();
+  qp_.requester_place.leave();
+  if (qp_.link && high_ != acked_) qp_.link->recall(qp_.number);
+  next_ = begun_ = done_;
+  start(Psn(high_));
+  release_window(charged_);
+  unanswered_ = 0;
+  hold_ = Hold::kNo;
+  recovering_ = probing_ = false;
+  probes_ = retries_ = rnr_retries_ = 0;
+  timed_at_ = kNever;
+}
+
+void Requester::reset() {
+  done_ = 0;
+  stop();
+  start(Psn());
+  heard_ = false;
+  stray_.reset();
+  forget_aim();
+  if (ring_.count != 0) urocedv_store_release(&ring_.doorbell->index, 0);
+}
+
+}  // namespace uroce::device
