@@ -5,8 +5,8 @@ import shlex
 import signal
 from typing import Any
 
-from . import netns
-from .process import wait_until
+from . import netns, nodes
+from .process import Process, wait_until
 
 
 def stat(host: netns.Host) -> Any:
@@ -17,6 +17,13 @@ def environment(host: netns.Host, *options: object) -> dict[str, str]:
     """What `uroce env` sets, for running a program with no wrapper."""
     words = shlex.split(host.run("uroce", "env", *options).stdout)
     return dict(word.split("=", 1) for word in words if "=" in word)
+
+
+def keep_broker(node: nodes.Uroce) -> Process:
+    """Starts a program that keeps the broker and its view, and does not open the device."""
+    process = node.start("sh", "-c", "test -d /sys/class/infiniband && echo ready && exec cat")
+    process.wait_for_output("ready")
+    return process
 
 
 def kill_broker(host: netns.Host, number: int = signal.SIGKILL) -> None:

@@ -200,8 +200,7 @@ def test_many_processes_starting_at_once_share_one_broker(host):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_nothing_is_left_of_a_broker_that_was_killed(host, node, number):
-    node.start("sh", "-c", "ls /sys/class/infiniband; exec cat").wait_for_output("uroce0")
-    holder = host.processes[-1]
+    holder = command.keep_broker(node)
     command.kill_broker(host, number)
     holder.kill()
     if number == signal.SIGKILL:
@@ -216,7 +215,7 @@ def connect_script(*lines):
 
 
 def test_another_user_is_turned_away_and_has_a_broker_of_their_own(host, node):
-    node.start("sh", "-c", "ls /sys/class/infiniband; exec cat").wait_for_output("uroce0")
+    command.keep_broker(node)
     script = connect_script("s.connect(name)", "print(s.recv(100))")
     assert host.run("python3", "-c", script, uid=OTHER_USER).stdout == "b''\n"
     view, = os.listdir(f"/proc/{host.pid}/root/dev/shm")

@@ -28,8 +28,7 @@ def test_status_and_arguments_pass_through(host):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGUSR1, signal.SIGKILL])
 def test_signals_pass_through_and_nothing_is_left(host, node, number):
-    process = node.start("sh", "-c", "ls /sys/class/infiniband; exec cat")
-    process.wait_for_output("uroce0")
+    process = command.keep_broker(node)
     assert not command.has_port_4791(host)
     process.send_signal(number)
     assert process.wait(check=False).status == -number
@@ -66,11 +65,11 @@ def test_a_mistake_gets_one_message(host, arguments, status, words):
 
 
 def test_an_interface_with_no_address_or_no_link(host):
-    host.ip("link add a type veth peer name b")
-    run = ("uroce", "run", "--netdev", "a", "true")
+    host.ip("link add one type veth peer name two")
+    run = ("uroce", "run", "--netdev", "one", "true")
     assert "ip address add" in message(host.run(*run, check=False))
-    host.ip("address add 203.0.113.1/24 dev a")
-    assert "ip link set a up" in message(host.run(*run))
+    host.ip("address add 203.0.113.1/24 dev one")
+    assert "ip link set one up" in message(host.run(*run))
 
 
 @pytest.mark.parametrize("shared", [False, True])

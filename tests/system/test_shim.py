@@ -69,8 +69,8 @@ def test_the_paths_that_programs_hard_code(make_pair):
 
 def test_the_local_device_has_loopback_twice_and_then_follows_the_host(make_pair):
     host = make_pair("ipv4").server.host
-    script = f"""show() {{ cd {PORT}; for i in 0 1 2 3; do echo $(cut -c31- gids/$i gid_attrs/ndevs/$i \
-                 | head -1) $(cat gid_attrs/ndevs/$i); done; }}
+    script = f"""show() {{ for i in 0 1 2 3; do
+                     echo $(cut -c31- {PORT}/gids/$i) $(cat {PORT}/gid_attrs/ndevs/$i); done; }}
                  show; ip address add 203.0.113.9/24 dev net0; show"""
     start = ["7f00:0001 lo", "7f00:0001 lo", "c633:6401 net0"]
     assert host.run("uroce", "run", "sh", "-c", script, uid=0).stdout.splitlines() == [
@@ -79,10 +79,10 @@ def test_the_local_device_has_loopback_twice_and_then_follows_the_host(make_pair
 
 def test_each_interface_gets_a_device_with_its_own_guid(host):
     host.ip(*(f"link add {name} address 02:00:00:00:00:07 type veth peer name {name}-peer"
-              for name in "ab"), *netns.interface_setup("a", 1, 1500),
-            *netns.interface_setup("b", 1, 1500, subnet=1))
-    listed = host.run("uroce", "run", "--netdev", "a", "--netdev=b,a", "ibv_devices").stdout
-    assert dict(re.findall(r"(uroce\d)\s+(\w+)", listed)) == {
+              for name in ("one", "two")), *netns.interface_setup("one", 1, 1500),
+            *netns.interface_setup("two", 1, 1500, subnet=1))
+    listed = host.run("uroce", "run", "--netdev", "one", "--netdev=two,one", "ibv_devices")
+    assert dict(re.findall(r"(uroce\d)\s+(\w+)", listed.stdout)) == {
         "uroce0": "000000fffe000007", "uroce1": "000000fffd000007"}
 
 
@@ -135,14 +135,14 @@ def test_a_claimed_number_is_let_go_however_it_is_closed(node):
 @pytest.mark.parametrize("state", ["size=4k", "size=64k", "ro"])
 def test_a_full_dev_shm(host, node, state):
     host.run("mount", "-o", f"remount,{state}", "/dev/shm", uid=0)
-    view = node.run("realpath", DEVICE).stdout.strip()
+    view = node.run("env", "--chdir", DEVICE, "pwd").stdout.strip()
     assert view.startswith("/tmp/")
     wait_until(lambda: not command.leftovers(host), "everything to go")
     assert not os.path.exists(view)
 
 
 def test_a_broker_with_other_mounts_is_still_of_use(host, node):
-    node.start("sh", "-c", f"ls {DEVICE}; exec cat").wait_for_output("ports")
+    command.keep_broker(node)
     script = f"""mount -t tmpfs tmpfs /dev/shm
                  exec setpriv --reuid={netns.USER.pw_uid} uroce run ibv_devices"""
     assert "uroce0" in host.run("unshare", "--mount", "sh", "-ec", script, uid=0).stdout

@@ -66,7 +66,7 @@ def test_stat_shows_peers_links_and_rates(pair):
 
 def test_stat_keeps_the_totals_of_programs_that_have_ended(pair):
     host = pair.client.host
-    pair.client.start("sh", "-c", "echo ready; exec cat").wait_for_output("ready")
+    command.keep_broker(pair.client)
     server, client = start_both(pair, ENDLESS)
     wait_for_traffic(host)
     before = sent(host)
@@ -112,15 +112,16 @@ def test_link_and_address_changes_are_events(make_pair):
 
 
 def test_link_down_breaks_a_connection_and_up_allows_new_ones(pair):
+    command.keep_broker(pair.client)
     server, client = start_both(pair, ENDLESS)
     host = pair.client.host
     wait_for_traffic(host)
     host.run("uroce", "link", "down")
     wait_until(lambda: "retry counter exceeded" in server.stderr + client.stderr, "a failure")
-    pair.client.run("true")
+    assert "is down" in pair.client.run("true").stderr
     for process in (server, client):
         process.kill()
-    pair.client.run("uroce", "link", "up")
+    host.run("uroce", "link", "up")
     pair.run([*PINGPONG, "-e"], [*PINGPONG, "-e", pair.server.ipv4])
 
 
@@ -162,14 +163,15 @@ def test_capture_holds_the_packets_of_every_process(host, node):
     script = """cd /; ibv_rc_pingpong -g 1 -e -n 5 -s 64 & until ss -tln | grep -q 18515; do :; done
                 ibv_rc_pingpong -g 1 -e -n 5 -s 64 localhost; wait"""
     node.run("sh", "-ec", script)
-    targets = host.run("tshark", "-r", "both.pcap", "-Y", "infiniband.bth.opcode == 4", "-T", "fields",
-                       "-e", "infiniband.bth.destqp", "-e", "infiniband.bth.psn").stdout
+    targets = host.run("tshark", "-r", "both.pcap", "-Y", "infiniband.bth.opcode == 4",
+                       "-Tfields", "-e", "infiniband.bth.destqp", "-e", "infiniband.bth.psn").stdout
     sends = {tuple(line.split()) for line in targets.splitlines()}
     assert len(sends) == 10 and len({qp for qp, _ in sends}) == 2
 
 
 def findings(process):
-    return {name: verdict for verdict, name in re.findall(r"^(\w+) +([^:]+):", process.stdout, re.M)}
+    lines = re.findall(r"^(\w+) +([^:]+):", process.stdout, re.MULTILINE)
+    return {name: verdict for verdict, name in lines}
 
 
 def test_doctor_on_a_sound_host(host):
@@ -195,7 +197,7 @@ def test_doctor_warns_of_a_busy_port(host):
 
 
 def test_doctor_fails_when_traffic_does(host, node):
-    node.start("sh", "-c", "echo ready; exec cat").wait_for_output("ready")
+    command.keep_broker(node)
     host.run("uroce", "link", "down")
     process = host.run("uroce", "doctor", check=False)
     assert process.status == 1 and findings(process)["self-test"] == "FAIL"
