@@ -1,8 +1,6 @@
-if(TARGET uroce_plugin)
-  add_executable(urocedv_loopback urocedv_loopback.c)
-  target_link_libraries(urocedv_loopback PRIVATE uroce_plugin ibverbs)
-  set_target_properties(urocedv_loopback PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
-endif()
+add_executable(urocedv_loopback urocedv_loopback.c)
+target_link_libraries(urocedv_loopback PRIVATE uroce_plugin ibverbs)
+set_target_properties(urocedv_loopback PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 
 # `ninja sparse` checks byte order in the C example, and so in the public headers.
 add_custom_target(sparse

@@ -7,10 +7,6 @@ add_library(uroce_provider OBJECT
 target_compile_definitions(uroce_provider PRIVATE UROCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(uroce_provider PUBLIC uroce_common PkgConfig::IBVERBS ${CMAKE_DL_LIBS})
 
-if(NOT TARGET uroce_device OR NOT TARGET uroce_host_client)
-  return()
-endif()
-
 # One file is both the plugin and the direct-verbs library, as mlx5's is. It runs a thread and is
 # on libibverbs' list of drivers, so it is never unloaded.
 set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/liburoce.map)
@@ -18,7 +14,7 @@ add_library(uroce_plugin SHARED)
 target_link_libraries(uroce_plugin PRIVATE uroce_provider uroce_device uroce_host_client)
 target_link_options(uroce_plugin PRIVATE LINKER:-z,nodelete LINKER:--version-script=${version_script})
 set_target_properties(uroce_plugin PROPERTIES
-  OUTPUT_NAME uroce SOVERSION 1 VERSION 1.0.${PROJECT_VERSION} LINK_DEPENDS ${version_script})
+  OUTPUT_NAME uroce SOVERSION 1 VERSION 1.${PROJECT_VERSION} LINK_DEPENDS ${version_script})
 
 # libibverbs puts its private ABI number in the name that it loads. That is the number of the
 # release which last changed the ABI, so these cover rdma-core 34 to 80.

@@ -106,7 +106,8 @@ int modify_cq(ibv_cq* handle, ibv_modify_cq_attr* attr) {
 }
 
 void on_event_read(ibv_cq* cq) {
-  if (!is_inherited(cq->context)) static_cast<Cq*>(cq)->events.channel()->refill();
+  EventQueue* channel = static_cast<Cq*>(cq)->events.channel();
+  if (channel != nullptr && !is_inherited(cq->context)) channel->refill();
 }
 
 }  // namespace

@@ -46,7 +46,7 @@ int report_failure(std::string_view verb) noexcept {
 int explain_refusal(std::string_view verb, int code, fmt::string_view cause,
                     fmt::format_args args) noexcept {
   if (!explaining()) return errno = code;
-  const NoCancel no_cancel;
+  const Uncancellable uncancellable;
   try {
     const char* name = strerrorname_np(code);
     const std::string message =

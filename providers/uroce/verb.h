@@ -1,27 +1,14 @@
 // The C boundary of a control verb.
 #pragma once
 
-#include <pthread.h>
-
 #include <cerrno>
 #include <cstdint>
 #include <string_view>
 
 #include "common/error.h"
+#include "common/uncancellable.h"
 
 namespace uroce::provider {
-
-// Holds off pthread_cancel, whose unwinding would cross noexcept functions and C frames.
-class NoCancel {
- public:
-  NoCancel() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state_); }
-  NoCancel(const NoCancel&) = delete;
-  NoCancel& operator=(const NoCancel&) = delete;
-  ~NoCancel() { pthread_setcancelstate(state_, nullptr); }
-
- private:
-  int state_ = 0;
-};
 
 // Control verbs run one at a time. The lock is recursive, because a parent domain's allocator may
 // call verbs.
@@ -48,7 +35,7 @@ int report_failure(std::string_view verb) noexcept;
 // Runs the body of a verb that returns 0 or an errno.
 template <typename Body>
 int verb(std::string_view name, Body body) noexcept {
-  const NoCancel no_cancel;
+  const Uncancellable uncancellable;
   try {
     const ControlLock lock;
     body();

@@ -20,7 +20,7 @@ void list_survivors(Context& context, const Pool<T>& pool, std::string& list) {
 }  // namespace
 
 void say_warning(fmt::string_view format, fmt::format_args args) noexcept {
-  const NoCancel no_cancel;
+  const Uncancellable uncancellable;
   try {
     say_once("warning: " + fmt::vformat(format, args));
   } catch (const std::exception&) {
