@@ -10,6 +10,10 @@ namespace uroce::device {
 
 enum class Service : uint8_t { kRc, kUc, kUd, kXrc };
 
+constexpr bool is_reliable(Service service) {
+  return service == Service::kRc || service == Service::kXrc;
+}
+
 enum class Operation : uint8_t {
   kSend,
   kWrite,

@@ -18,17 +18,28 @@ class Window {
   uint32_t limit() const { return limit_; }
   uint32_t in_flight() const { return in_flight_; }
 
+  // Each byte that is charged is later either delivered or given up.
   void charge(uint32_t bytes) { in_flight_ += bytes; }
-  void release(uint32_t bytes) { in_flight_ -= bytes; }
-
   void on_delivered(uint32_t bytes) {
+    in_flight_ -= bytes;
+    delivered_ += bytes;
     const uint64_t growth = lost_ ? uint64_t{bytes} * kStep / limit_ : bytes;
     limit_ = static_cast<uint32_t>(std::min<uint64_t>(ceiling_, limit_ + growth));
+  }
+  void give_up(uint32_t bytes) {
+    in_flight_ -= bytes;
+    ++setbacks_;
+    steady_at_ = delivered_ + ceiling_;
   }
   void on_loss() {
     lost_ = true;
     limit_ = std::max(kFloor, limit_ / 2);
   }
+
+  uint64_t delivered() const { return delivered_; }
+  uint64_t setbacks() const { return setbacks_; }
+  // Whether a whole window has been delivered with nothing given up.
+  bool is_steady() const { return delivered_ >= steady_at_; }
 
   // The path is known to take at least this long.
   void expect_round_trip(Nanos time) {
@@ -53,6 +64,9 @@ class Window {
   uint32_t limit_;
   uint32_t in_flight_ = 0;
   bool lost_ = false;
+  uint64_t delivered_ = 0;
+  uint64_t setbacks_ = 0;
+  uint64_t steady_at_ = ceiling_;
   Nanos shortest_interval_ = probe_interval;
 };
 

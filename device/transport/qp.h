@@ -34,7 +34,7 @@ struct Qp final : private Timer {
   [[gnu::cold]] void doom(const char* cause);
 
   ibv_qp_state current() const { return state.load(std::memory_order_relaxed); }
-  bool is_reliable() const { return service == Service::kRc || service == Service::kXrc; }
+  bool is_reliable() const { return device::is_reliable(service); }
   Sent transmit(Packet& packet, Buffers payload) {
     if (!port_is_down) [[likely]]
       return link->transmit(route, packet, payload);

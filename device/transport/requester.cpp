@@ -86,7 +86,7 @@ bool Requester::aim(const Work& work) {
   if (wanted == aimed_at_) return true;
   // An XRC target's SRQs may be in several processes, and order holds only within one.
   if (next_ != done_) return false;
-  release_window(charged_);
+  release_window();
   if (!qp_.fabric.aim(qp_, ah, target)) return false;
   aimed_at_ = wanted;
   return true;
@@ -234,7 +234,7 @@ void Requester::stop() {
   if (qp_.link && high_ != acked_) qp_.link->recall(qp_.number);
   next_ = begun_ = done_;
   start(Psn(high_));
-  release_window(charged_);
+  release_window();
   unanswered_ = 0;
   hold_ = Hold::kNo;
   recovering_ = probing_ = false;

@@ -80,7 +80,7 @@ class Requester final : Timer {
   Nanos patience() const;
   void charge_window(uint32_t bytes, uint32_t packets, bool is_new);
   void open_window(uint32_t packets);
-  void release_window(uint32_t bytes);
+  void release_window();
 
   // Causes in words: causes.cpp.
   std::string explain(const Work& work, Status status) const;

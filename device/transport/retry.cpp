@@ -25,7 +25,7 @@ void Requester::go_back() {
   next_first_ = done_first_;
   sent_ = acked_;
   unanswered_ = 0;
-  release_window(charged_);
+  release_window();
 }
 
 // Resends after a sign of loss. Later signs of the same loss are ignored.
@@ -63,9 +63,9 @@ void Requester::charge_window(uint32_t bytes, uint32_t packets, bool is_new) {
   }
 }
 
-void Requester::release_window(uint32_t bytes) {
-  if (bytes != 0) qp_.link->window->release(bytes);
-  charged_ -= bytes;
+void Requester::release_window() {
+  if (charged_ != 0) qp_.link->window->give_up(charged_);
+  charged_ = 0;
 }
 
 // `packets` have just been acknowledged.
@@ -77,7 +77,7 @@ void Requester::open_window(uint32_t packets) {
   const uint32_t left = sent_ - acked_;
   const auto share =
       left == 0 ? charged_ : static_cast<uint32_t>(uint64_t{charged_} * packets / (left + packets));
-  release_window(share);
+  charged_ -= share;
   window.on_delivered(share);
   if (timed_at_ != kNever && acked_ - timed_end_ <= kMask24) {
     window.on_round_trip(qp_.fabric.timers.now - timed_at_);

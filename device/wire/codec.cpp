@@ -20,10 +20,10 @@ constexpr uint32_t kAckRequestBit = 1U << 31;
 
 void write_bth(const Packet& packet, uint8_t opcode, uint32_t padding, FieldWriter& out) {
   const bool request = !is_response(packet.operation);
-  const bool reliable = packet.service == Service::kRc || packet.service == Service::kXrc;
   const bool last = (opcodes::kShapes[opcode].flags & Packet::kLast) != 0;
   const bool solicited = request && last && packet.has(Packet::kSolicited);
-  const bool ack_request = request && reliable && packet.has(Packet::kAckRequest);
+  const bool ack_request =
+      request && is_reliable(packet.service) && packet.has(Packet::kAckRequest);
   out.put<uint32_t>(uint32_t{opcode} << 24 | (solicited ? kSolicitedBit : 0) | kMigratedBit |
                     padding << kPadShift | kDefaultPkey);
   out.put<uint32_t>(raw(packet.destination) & kMask24);

@@ -22,7 +22,7 @@ bool HeldAck::hold(const Route& route, Slot slot, const Packet& ack, Outbox& out
 
 bool HeldAck::release(Outbox& outbox) {
   Buffers none;
-  held_ = held_ && outbox.add(route_, slot_, ack_, none) != Sent::kYes;
+  held_ = held_ && outbox.add(route_, slot_, ack_, none, nullptr) != Sent::kYes;
   return !held_;
 }
 

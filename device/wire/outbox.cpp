@@ -10,7 +10,8 @@ namespace uroce::device {
 Outbox::Outbox(int socket, Counters& counters, Capture* capture)
     : socket_(socket), counters_(counters), capture_(capture) {}
 
-Sent Outbox::add(const Route& route, Slot slot, const Packet& packet, Buffers& payload) {
+Sent Outbox::add(const Route& route, Slot slot, const Packet& packet, Buffers& payload,
+                 const std::shared_ptr<const Window>& window) {
   const uint32_t size = datagram_size(packet);
   Batch* batch = batch_for(route, slot, size);
   if (batch == nullptr) [[unlikely]] {
@@ -24,6 +25,7 @@ Sent Outbox::add(const Route& route, Slot slot, const Packet& packet, Buffers& p
   }
   icrc_.follow({route.source, route.destination});
   icrc_.seal({to, size}, static_cast<uint16_t>(batch->packets));
+  if (batch->window != window) batch->window = batch->packets == 0 ? window : nullptr;
   ++batch->packets;
   batch->size += size;
   used_ += size;
@@ -52,14 +54,20 @@ bool Outbox::send() {
   return true;
 }
 
-// Offers the socket the next batches that share their marks.
+// Offers the socket as many of the next batches as one call can take.
 int Outbox::submit() {
+  const Batch& first = batches_[done_];
+  marker_.mark(socket_, first.route);
+  if (first.is_bulk() &&
+      lender_.send(socket_, first.route, bytes_of(first), first.segment, first.window)) {
+    return 1;
+  }
   Envelope envelopes[kMaxBatches];
   mmsghdr messages[kMaxBatches];
-  marker_.mark(socket_, batches_[done_].route);
   unsigned count = 0;
-  for (; done_ + count < count_ && marker_.suits(batches_[done_ + count].route); ++count) {
+  for (; done_ + count < count_; ++count) {
     const Batch& batch = batches_[done_ + count];
+    if (count > 0 && (batch.is_bulk() || !marker_.suits(batch.route))) break;
     const auto segment = static_cast<uint16_t>(batch.packets > 1 ? batch.segment : 0);
     messages[count] = {envelopes[count].outgoing(batch.route, bytes_of(batch), segment), 0};
   }

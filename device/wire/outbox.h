@@ -7,6 +7,7 @@
 #include "device/core/counters.h"
 #include "device/core/link.h"
 #include "device/wire/codec.h"
+#include "device/wire/page_lender.h"
 #include "device/wire/socket.h"
 
 namespace uroce::device {
@@ -18,10 +19,14 @@ class Outbox {
   Outbox(int socket, Counters& counters, Capture* capture);
 
   // Takes one packet for the lane in `slot`, and may send earlier ones to make room.
-  Sent add(const Route& route, Slot slot, const Packet& packet, Buffers& payload);
+  // `window` is the one that it is charged to, if any.
+  Sent add(const Route& route, Slot slot, const Packet& packet, Buffers& payload,
+           const std::shared_ptr<const Window>& window);
 
   // Sends as much as the socket takes. False if some is left.
   bool send();
+
+  void abandon() noexcept { lender_.abandon(); }
 
   bool empty() const { return count_ == 0; }
   // Whether a further packet like the last could share its way through the kernel.
@@ -41,7 +46,9 @@ class Outbox {
     uint32_t size;
     uint32_t segment;  // the size of every packet but the last, which may be shorter
     uint32_t packets;
+    std::shared_ptr<const Window> window;  // if every packet is charged to it
 
+    bool is_bulk() const { return window && size >= kMaxBatchSize / 2; }
     bool takes(uint32_t more) const {
       return more <= segment && size == packets * segment && packets < kMaxSegments &&
              size + more <= kMaxBatchSize;
@@ -66,6 +73,7 @@ class Outbox {
   bool segmentation_ = kSegmentation;
   Icrc icrc_;
   Marker marker_;
+  PageLender lender_;
   std::array<Batch, kMaxBatches> batches_{};
 };
 

@@ -80,6 +80,7 @@ void configure_socket(int socket) {
   for (const auto& [level, name, value] : kOptions) {
     checked(set_option(socket, level, name, value), "set up the RoCEv2 socket");
   }
+  uncork(socket);  // its last owner may have died in the middle of a send
   // Emulators lack these two, and only the flow label in a GRH depends on them.
   set_option(socket, SOL_IPV6, kIpv6FlowInfo, 1);
   set_option(socket, SOL_IPV6, kIpv6AutoFlowLabel, 0);
@@ -145,15 +146,17 @@ Postmark read_postmark(msghdr& message) {
   return postmark;
 }
 
-int send_messages(int socket, std::span<mmsghdr> messages) {
+int send_messages(int socket, std::span<mmsghdr> messages, int flags) {
   return static_cast<int>(
-      syscall(SYS_sendmmsg, socket, messages.data(), messages.size(), MSG_DONTWAIT));
+      syscall(SYS_sendmmsg, socket, messages.data(), messages.size(), MSG_DONTWAIT | flags));
 }
 
 int receive_messages(int socket, std::span<mmsghdr> messages) {
   return static_cast<int>(
       syscall(SYS_recvmmsg, socket, messages.data(), messages.size(), MSG_DONTWAIT, nullptr));
 }
+
+void uncork(int socket) { set_option(socket, SOL_UDP, UDP_CORK, 0); }
 
 bool send_datagram(int socket, const Route& route, std::span<const std::byte> datagram) {
   Marker().mark(socket, route);

@@ -61,8 +61,11 @@ Postmark read_postmark(msghdr& message);
 
 // sendmmsg and recvmmsg, without waiting. They are not cancellation points, so an application's
 // thread is never cancelled while it holds a lane's lock.
-int send_messages(int socket, std::span<mmsghdr> messages);
+int send_messages(int socket, std::span<mmsghdr> messages, int flags = 0);
 int receive_messages(int socket, std::span<mmsghdr> messages);
+
+// Ends a message that was begun with MSG_MORE.
+void uncork(int socket);
 
 // Sends one sealed datagram. False, with errno set, if the kernel refuses it.
 bool send_datagram(int socket, const Route& route, std::span<const std::byte> datagram);

@@ -26,19 +26,21 @@ bool is_ack(const Packet& packet) {
 class WirePort::WireLink final : public Link {
  public:
   WireLink(WirePort& port, Slot destination)
-      : slot(destination), port_(port), window_(port.window_ceiling_) {
-    window = &window_;
+      : slot(destination), port_(port), window_(std::make_shared<Window>(port.window_ceiling_)) {
+    window = window_.get();
   }
   Sent transmit(const Route& route, Packet& run, Buffers payload) override {
     return port_.transmit(*this, route, run, payload);
   }
+
+  std::shared_ptr<const Window> shared_window() const { return window_; }
 
   const Slot slot;
   uint32_t streak = 0;  // requests since the link was last idle, or the peer's turn
 
  private:
   WirePort& port_;
-  Window window_;
+  std::shared_ptr<Window> window_;
 };
 
 WirePort::WirePort(Setup setup)
@@ -54,7 +56,10 @@ WirePort::~WirePort() = default;
 
 int WirePort::fd() const { return socket_.get(); }
 
-void WirePort::abandon() noexcept { socket_.reset(); }
+void WirePort::abandon() noexcept {
+  socket_.reset();
+  outbox_.abandon();
+}
 
 std::shared_ptr<Link> WirePort::link(const Route& route, Qpn number) {
   const std::pair key{route.destination, slot_of(number)};
@@ -73,15 +78,16 @@ Sent WirePort::transmit(WireLink& link, const Route& route, Packet& run, Buffers
   }
   // Responses keep their order.
   if (is_response(run.operation) && !ack_.release(outbox_)) return Sent::kBlocked;
-  urgent_ |= !may_wait(link, run);
-  return transmit_singly(
-      run, [&](const Packet& packet) { return outbox_.add(route, link.slot, packet, payload); });
+  const bool charged = is_reliable(run.service) && !is_response(run.operation);
+  urgent_ |= !charged || !may_wait(link, run);
+  const auto window = charged && run.length > 0 ? link.shared_window() : nullptr;
+  return transmit_singly(run, [&](const Packet& packet) {
+    return outbox_.add(route, link.slot, packet, payload, window);
+  });
 }
 
 // A request can wait at little cost only behind others that the peer has yet to answer.
 bool WirePort::may_wait(WireLink& link, const Packet& run) {
-  const bool reliable = run.service == Service::kRc || run.service == Service::kXrc;
-  if (!reliable || is_response(run.operation)) return false;
   link.streak = link.window->in_flight() == 0 ? 0 : std::min(link.streak + 1, kSeveral);
   return link.streak == kSeveral && run.has(Packet::kOnly) && run.length <= kSmall;
 }
