@@ -9,3 +9,4 @@ uroce_fuzzer(cm_commands_fuzzer fuzz/cm_commands.cpp LINK uroce_cm_client uroce_
 uroce_unit_test(wire_test unit/wire_format_test.cpp unit/wire_port_test.cpp unit/tap_test.cpp LINK uroce_wire)
 uroce_fuzzer(packet_fuzzer fuzz/packet_fuzzer.cpp LINK uroce_wire_format)
 uroce_test_program(stream_check programs/stream_check.cpp OPTIMIZED LINK rdmacm ibverbs)
+add_subdirectory(verbs)

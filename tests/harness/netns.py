@@ -27,7 +27,7 @@ class LocalProcess(Process):
         super().__init__(argv, logs)
         with open(logs / "stdout", "a") as stdout, open(logs / "stderr", "a") as stderr:
             self.popen = subprocess.Popen([*launcher, *argv], env=env, stdin=subprocess.PIPE,
-                                          stdout=stdout, stderr=stderr, start_new_session=True)
+                                          stdout=stdout, stderr=stderr, process_group=0)
         self.pid = self.popen.pid
 
     @property
@@ -36,6 +36,11 @@ class LocalProcess(Process):
 
     def send_signal(self, number: int) -> None:
         self.popen.send_signal(number)
+
+    def tell(self, line: str) -> None:
+        assert self.popen.stdin
+        self.popen.stdin.write(f"{line}\n".encode())
+        self.popen.stdin.flush()
 
 
 def address(number: int, ipv6: bool = False, subnet: int = 0) -> str:

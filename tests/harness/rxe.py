@@ -78,9 +78,7 @@ class Guest:
             raise RuntimeError(f"the guest has stopped: {self._qemu}")
 
     def order(self, line: str) -> None:
-        assert self._qemu.popen.stdin
-        self._qemu.popen.stdin.write(f"{line}\n".encode())
-        self._qemu.popen.stdin.flush()
+        self._qemu.tell(line)
 
     def start(self, *argv: object, env: Mapping[str, str] | None = None) -> GuestProcess:
         process = GuestProcess(self, [str(word) for word in argv],

@@ -58,21 +58,22 @@ def guest(tree):
 
 
 @pytest.fixture
-def make_pair(request, make_host):
+def make_pair(request, make_host, tree):
     """Makes a server and a client.
 
     They are within a host ("local"), across a cable ("ipv4", "ipv6"), or the real rxe and uroce
     ("rxe", "rxe6"). In "rxe-client" and "rxe6-client" uroce is the server.
     """
     with contextlib.ExitStack() as stack:
-        def make(link, mtu=1500):
+        def make(link, mtu=1500, root=tree):
             if link == "local":
-                return nodes.within(make_host())
+                return nodes.within(make_host(root))
             if link in ("ipv4", "ipv6"):
-                return nodes.between(make_host(), make_host(), link == "ipv6", mtu)
+                return nodes.between(make_host(root), make_host(root), link == "ipv6", mtu)
             ipv6 = {"rxe": False, "rxe6": True}[link.removesuffix("-client")]
             machine = request.getfixturevalue("guest")
-            made = stack.enter_context(machine.plugged_into(make_host(), ipv6, mtu))
+            stack.close()  # the guest has one cable
+            made = stack.enter_context(machine.plugged_into(make_host(root), ipv6, mtu))
             return made.swapped() if link.endswith("-client") else made
 
         yield make
