@@ -10,7 +10,8 @@ APIS = {"classic": [], "extended": ["--extended"]}
 
 RXE_HAS = ["Atomic.*", "Immediate.*", "Multicast.ReachesEach*", "Notification.Of*",
            "Notification.OneForEachArming", "Protection.*", "Region.WithAnIova", "Retry.*", "Srq.*",
-           "States.FirstPacket*", "States.Sqd*", "Stream.*", "Transfer.*", "Uc.*", "Ud.*", "Window.*"]
+           "States.FirstPacket*", "States.Sqd*", "Stream.*", "Transfer.*", "Uc.*", "Ud.*",
+           "Window.*"]
 # Where rxe in Linux 6.12 departs from the specification, in either role and in one.
 RXE_DEPARTS = {
     "either": [
@@ -81,7 +82,7 @@ def test_against_rxe(make_pair, link, role, api):
 
 @pytest.mark.parametrize("link", ["rxe6", "rxe6-client"])
 def test_against_rxe_over_ipv6(make_pair, link):
-    run_cases(make_pair(link, JUMBO), ["Immediate.*", "Stream.OfMixedWork", "Transfer.AroundEveryMtu",
+    run_cases(make_pair(link, JUMBO), ["Immediate.*", "Stream.OfMixedWork", "Transfer.Around*",
                                        "Ud.Grh*", "Ud.Reply*", "Ud.Sizes*"])
 
 
