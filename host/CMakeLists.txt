@@ -32,16 +32,11 @@ add_library(uroce_broker STATIC
   broker/session.cpp broker/socket_group.cpp broker/steering.cpp broker/sysfs.cpp broker/tenant.cpp
   broker/view.cpp broker/wires.cpp)
 target_compile_definitions(uroce_broker PRIVATE UROCE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(uroce_broker PUBLIC uroce_host_client uroce_wire_format
-                                   PRIVATE PkgConfig::NETLINK)
+target_link_libraries(uroce_broker PUBLIC uroce_host_client
+                                   PRIVATE uroce_shm uroce_wire_format PkgConfig::NETLINK)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cm/CMakeLists.txt)
-  add_subdirectory(cm)
-endif()
+add_subdirectory(cm)
 
-if(TARGET uroce_cm_service AND TARGET uroce_device)
-  target_link_libraries(uroce_broker PRIVATE uroce_cm_service uroce_device)
-  add_executable(uroce-broker broker/main.cpp)
-  target_link_libraries(uroce-broker PRIVATE uroce_broker)
-  uroce_private(uroce-broker)
-endif()
+add_executable(uroce-broker broker/main.cpp)
+target_link_libraries(uroce-broker PRIVATE uroce_cm_service uroce_broker)
+uroce_private(uroce-broker)

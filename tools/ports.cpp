@@ -8,7 +8,7 @@ namespace uroce::tools {
 
 std::vector<device::Port> hold_ports(const host::Settings& settings) {
   const host::Message reply = host::outlasting_broker([&] {
-    return host::Connection::open(host::Role::kTool, settings).hold(host::Kind::kHoldPorts);
+    return host::Connection::open(host::Role::kTool, settings).call(host::Kind::kHoldPorts);
   });
   std::vector<device::Port> ports = host::Topology::decode(reply.body).ports;
   for (const device::Port& port : ports) {

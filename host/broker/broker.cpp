@@ -108,7 +108,7 @@ void Broker::receive(const Datagram& datagram) {
 Census Broker::census() const {
   Census result{.broker = getpid(),
                 .exited = commons_.exited,
-                .broker_counters = {{"lanes_buried", commons_.lanes_buried},
+                .broker_counters = {{"processes_buried", commons_.buried},
                                     {"parting_acks_sent", commons_.parting_words},
                                     {"drop_no_lane", wires_.dropped()},
                                     {"drop_port_down", dropped_while_down_}},

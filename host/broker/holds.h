@@ -14,13 +14,14 @@ namespace uroce::host {
 class Holds {
  public:
   using Things = std::vector<std::shared_ptr<void>>;
-  // A process's ID in its own namespace and in ours, and what it asked for.
-  using Name = std::tuple<uint64_t, pid_t, Kind, Netdevs>;
+  // A process, and what it asked for.
+  using Name = std::tuple<pid_t, Kind, Netdevs>;
 
   explicit Holds(EventLoop& loop) : loop_(loop) {}
 
-  // Replaces any hold of the same name. Without a pidfd it lasts a few seconds.
-  void add(const Name& name, Fd pidfd, Things things);
+  // Replaces any hold of the same name. If the process cannot be watched, as from another PID
+  // namespace, it lasts a few seconds.
+  void add(const Name& name, Things things);
   bool empty() const { return holds_.empty(); }
 
  private:

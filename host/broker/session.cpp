@@ -97,12 +97,12 @@ std::optional<Message> Session::serve_tool(Message& request) {
   Message reply;
   switch (request.kind) {
     case Kind::kHoldPorts:
-      hold(request, broker_.open_ports(netdevs));
+      broker_.holds_.add({pid_, request.kind, netdevs}, broker_.open_ports(netdevs));
       reply.body = broker_.devices_.topology(netdevs).encode().bytes();
       return reply;
     case Kind::kHoldView: {
       const std::shared_ptr<View> view = broker_.view(netdevs);
-      hold(request, {view});
+      broker_.holds_.add({pid_, request.kind, netdevs}, {view});
       reply.body = Writer().text(view->path()).bytes();
       reply.fds.push_back(duplicate(view->directory()));
       return reply;
@@ -115,11 +115,6 @@ std::optional<Message> Session::serve_tool(Message& request) {
     case Kind::kCensus: start_census(request.sequence); return {};
     default: fail(EOPNOTSUPP, "the broker does not know that request");
   }
-}
-
-void Session::hold(Message& request, Holds::Things things) {
-  broker_.holds_.add({Reader(request.body).number(), pid_, request.kind, settings_.netdevs},
-                     request.fds.empty() ? Fd() : request.take_fd(0), std::move(things));
 }
 
 void Session::start_census(uint32_t sequence) {

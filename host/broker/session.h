@@ -20,7 +20,6 @@ class Session {
   std::optional<Message> handle(Message& request);
   void greet(Reader& in);
   std::optional<Message> serve_tool(Message& request);
-  void hold(Message& request, Holds::Things things);
   void start_census(uint32_t sequence);
   void hand_to_connection_manager();
 

@@ -46,7 +46,7 @@ Message Tenant::handle(Message& request) {
     case Kind::kOpenXrc: return open_xrc_domain(in, request.take_fd(0));
     case Kind::kJoin: join(read_membership(in)); break;
     case Kind::kLeave: leave(read_membership(in)); break;
-    case Kind::kAddLane: lanes_.insert_or_assign(read_slot(in), request.take_fd(0)); break;
+    case Kind::kDirectory: directory_ = request.take_fd(0); break;
     case Kind::kAdoptWire:
       wires_.insert(commons_.wires.adopt({request.take_fd(0), request.take_fd(1)}));
       break;
@@ -112,21 +112,22 @@ void Tenant::leave(const std::pair<Gid, Slot>& membership) {
   commons_.members.erase(found);
 }
 
-void Tenant::bury_lane(int directory) try {
-  for (const device::PartingWord& word : device::bury_lane(directory)) {
-    const size_t length = std::min<size_t>(word.length.get(), sizeof word.datagram);
-    commons_.parting_words += commons_.wires.send({.ifindex = word.ifindex.get(),
-                                                   .source = word.source,
-                                                   .destination = word.destination,
-                                                   .bytes = bytes_of(word.datagram).first(length)});
+void Tenant::bury_lanes() try {
+  add(commons_.exited, device::last_counters(directory_.get()));
+  ++commons_.buried;
+  for (const device::PartingWord& word : device::bury_lane(directory_.get())) {
+    commons_.parting_words +=
+        commons_.wires.send({.ifindex = word.ifindex.get(),
+                             .source = word.source,
+                             .destination = word.destination,
+                             .bytes = bytes_of(word.datagram).first(word.length.get())});
   }
-  ++commons_.lanes_buried;
 } catch (const Error& error) {
   say(error.what());
 }
 
 void Tenant::bury() {
-  for (const auto& [slot, directory] : lanes_) bury_lane(directory.get());
+  if (directory_) bury_lanes();
   std::vector<Gid> groups;
   for (auto each = commons_.members.begin(); each != commons_.members.end();) {
     if (each->second == this) groups.push_back(each->first.first);

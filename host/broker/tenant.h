@@ -31,7 +31,7 @@ struct Commons {
   std::set<Tenant*> tenants;
 
   device::Counters exited;
-  uint64_t lanes_buried = 0;
+  uint64_t buried = 0;
   uint64_t parting_words = 0;
 };
 
@@ -60,7 +60,7 @@ class Tenant {
   void join(const std::pair<Gid, Slot>& membership);
   void leave(const std::pair<Gid, Slot>& membership);
   void serve_notices();
-  void bury_lane(int directory);
+  void bury_lanes();
 
   Commons& commons_;
   pid_t pid_;
@@ -70,7 +70,7 @@ class Tenant {
   Topology told_;
   bool asked_ = false;
   std::optional<device::Snapshot> snapshot_;
-  std::map<Slot, Fd> lanes_;
+  Fd directory_;  // of its lanes
   std::set<Wires::Handle> wires_;
 };
 

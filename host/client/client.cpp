@@ -70,7 +70,7 @@ class Client final : public device::Host {
   Topology topology_;
   Topology latest_;  // not yet shown to the device
 
-  std::map<Slot, int> lanes_;
+  int directory_ = -1;
   std::map<uint32_t, Wire> wires_;
   std::set<std::pair<Gid, Slot>> groups_;
   XrcDomains xrc_domains_;
@@ -134,9 +134,7 @@ void Client::retell() {
     tell(Kind::kAdoptXrc, {}, {domain.inode.get(), domain.file.get()});
   }
   for (const auto& [group, slot] : groups_) tell(Kind::kJoin, membership(group, slot));
-  for (const auto& [slot, directory] : lanes_) {
-    tell(Kind::kAddLane, Writer().number(raw(slot)), {directory});
-  }
+  if (directory_ >= 0) tell(Kind::kDirectory, {}, {directory_});
 }
 
 void Client::detach() {
@@ -160,9 +158,10 @@ Message Client::call(Kind kind, const Writer& body, std::initializer_list<int> f
   });
 }
 
-void Client::add_lane(Slot slot, int directory) {
-  call(Kind::kAddLane, Writer().number(raw(slot)), {directory});
-  lanes_[slot] = directory;
+// All of a process's lanes are in one directory.
+void Client::add_lane(Slot /*slot*/, int directory) {
+  if (directory != directory_) call(Kind::kDirectory, {}, {directory});
+  directory_ = directory;
 }
 
 Fd Client::open_wire(uint32_t port, Slot slot) {

@@ -1,7 +1,6 @@
 #include "host/client/connection.h"
 
 #include <poll.h>
-#include <sys/syscall.h>
 
 #include "common/clock.h"
 #include "host/client/spawn.h"
@@ -113,12 +112,6 @@ Message Connection::call(Kind kind, const Writer& body, std::initializer_list<in
   const std::string cause = Reader(reply.body).text();
   if (reply.setup) throw SetupError(reply.error, cause);
   throw Error(reply.error, cause);
-}
-
-Message Connection::hold(Kind kind) {
-  const Fd self(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
-  const Writer body = Writer().number(getpid());
-  return self ? call(kind, body, {self.get()}) : call(kind, body);
 }
 
 Fd connect_broker(Role role, const Settings& settings) {

@@ -20,8 +20,6 @@ class Connection {
 
   // Throws the reply's error, or HangUp.
   Message call(Kind kind, const Writer& body = {}, std::initializer_list<int> fds = {});
-  // A request that keeps the broker, and what was asked for, until this process exits.
-  Message hold(Kind kind);
 
   Fd& socket() { return socket_; }
 

@@ -1,6 +1,7 @@
 #include "host/client/spawn.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,9 +18,14 @@ namespace uroce::host {
 namespace {
 
 // A fork whose child sends no signal when it exits, and is hidden from the application's wait().
-// Emulators allow only the usual kind.
+// A debugger would take it for a thread, so it is not traced. Emulators allow only the usual kind.
 pid_t quiet_fork() {
-  const auto child = static_cast<pid_t>(syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L));
+  long first = CLONE_UNTRACED;
+  long second = 0;
+#ifdef __s390__
+  std::swap(first, second);  // there the stack comes before the flags
+#endif
+  const auto child = static_cast<pid_t>(syscall(SYS_clone, first, second, 0L, 0L, 0L));
   return child < 0 && errno == EINVAL ? _Fork() : child;
 }
 

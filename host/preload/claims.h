@@ -22,7 +22,7 @@ static inline struct claim* find_claim(int fd) {
   const unsigned number = (unsigned)fd;
   if (number >= kClaimPages * kClaimsPerPage) return NULL;
   struct claim* page = __atomic_load_n(&claim_pages[number / kClaimsPerPage], __ATOMIC_ACQUIRE);
-  if (page == NULL) return NULL;
+  if (__builtin_expect(page == NULL, 1)) return NULL;
   struct claim* claim = &page[number % kClaimsPerPage];
   return __atomic_load_n(&claim->ops, __ATOMIC_ACQUIRE) != NULL ? claim : NULL;
 }

@@ -25,7 +25,7 @@ enum class Kind : uint32_t {
 
   // From a device's client.
   kAttach,     // -> topology [notices, multicast table]
-  kAddLane,    // slot [directory] ->
+  kDirectory,  // [the directory of its lanes] ->
   kOpenWire,   // port, slot -> [socket, keeper]
   kAdoptWire,  // [keeper] ->
   kJoin,       // slot, group ->
@@ -33,9 +33,9 @@ enum class Kind : uint32_t {
   kOpenXrc,    // flags, size [inode] -> [file to hold, file to remember]
   kAdoptXrc,   // [inode, file] ->
 
-  // From a tool. The pidfd, which is optional, keeps the broker and what was asked for.
-  kHoldPorts,  // pid [pidfd] -> topology
-  kHoldView,   // pid [pidfd] -> path [directory]
+  // From a tool. A hold lasts until the tool's process exits, with or without its connection.
+  kHoldPorts,  // -> topology
+  kHoldView,   // -> path [directory]
   kSetLink,    // whether up ->
   kCensus,     // -> census
 

@@ -2,11 +2,11 @@
 //
 // It asks afresh each time and keeps no connection, so forks, closed descriptors and new brokers
 // need no thought, and what the program reads is never older than its last change to the network.
-#include <pthread.h>
 #include <sys/stat.h>
 
 #include <atomic>
 
+#include "common/uncancellable.h"
 #include "host/client/connection.h"
 #include "host/preload/hooks.h"
 #include "host/protocol/xrc_domain.h"
@@ -22,7 +22,7 @@ bool names(const std::string& path, const InodeId& id) {
 std::string find_root() {
   const Settings settings = Settings::from_environment();
   Message reply = outlasting_broker(
-      [&] { return Connection::open(Role::kTool, settings).hold(Kind::kHoldView); });
+      [&] { return Connection::open(Role::kTool, settings).call(Kind::kHoldView); });
   Fd directory = reply.take_fd(0);
   const InodeId id = inode_id(directory.get());
   std::string path = Reader(reply.body).text();
@@ -51,9 +51,6 @@ int write_root(char* path, size_t size) noexcept try {
 extern "C" [[gnu::visibility("default")]] uroce_view_root_fn uroce_view_root;
 
 int uroce_view_root(char* path, size_t size) {
-  int state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-  const int error = uroce::host::write_root(path, size);
-  pthread_setcancelstate(state, nullptr);
-  return error;
+  const uroce::Uncancellable guard;
+  return uroce::host::write_root(path, size);
 }
