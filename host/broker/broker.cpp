@@ -8,12 +8,12 @@
 
 namespace uroce::host {
 
-Broker::Broker(EventLoop& loop)
+Broker::Broker(EventLoop& loop, std::unique_ptr<Service> (&make_service)(Facilities&))
     : loop_(loop),
       network_watch_(loop.watch(network_.fd(), [this] { catch_up(); })),
       wires_(loop, [this](const Datagram& datagram) { receive(datagram); }),
       commons_{loop, network_, devices_, wires_, [this] { offer_census(); }},
-      connection_manager_(make_connection_manager(*this)) {}
+      connection_manager_(make_service(*this)) {}
 
 Broker::~Broker() = default;
 

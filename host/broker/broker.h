@@ -14,7 +14,7 @@ class Session;
 
 class Broker final : public Facilities {
  public:
-  explicit Broker(EventLoop& loop);
+  Broker(EventLoop& loop, std::unique_ptr<Service> (&make_service)(Facilities&));
   ~Broker();
 
   // Serves a connection from one of this user's processes.

@@ -43,7 +43,7 @@ Fd catch_signals() {
 
 void serve(int listener) {
   EventLoop loop;
-  Broker broker(loop);
+  Broker broker(loop, make_connection_manager);
   bool done = false;
   const Fd signals = catch_signals();
   const Subscription on_signal = loop.watch(signals.get(), [&] { done = true; });

@@ -14,6 +14,7 @@ namespace {
 
 // The connection manager has fuzzers of its own, and would open any file named for a capture.
 struct NoService final : Service {
+  static std::unique_ptr<Service> make(Facilities&) { return std::make_unique<NoService>(); }
   void accept(Fd, pid_t, const Settings&) override {}
   void receive(const Datagram&) override {}
   void network_changed() override {}
@@ -77,10 +78,6 @@ void decode(std::span<const std::byte> bytes) try {
 
 }  // namespace
 
-std::unique_ptr<Service> make_connection_manager(Facilities&) {
-  return std::make_unique<NoService>();
-}
-
 }  // namespace uroce::host
 
 extern "C" int LLVMFuzzerInitialize(int*, char***) {
@@ -94,7 +91,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 
   FuzzedDataProvider input(data, size);
   EventLoop loop;
-  Broker broker(loop);
+  Broker broker(loop, NoService::make);
   Client clients[] = {connect(broker, input), connect(broker, input)};
   turn(loop);
   for (int left = 32; left > 0 && input.remaining_bytes() > 0; --left) {
