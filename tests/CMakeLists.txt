@@ -10,3 +10,4 @@ uroce_unit_test(wire_test unit/wire_format_test.cpp unit/wire_port_test.cpp unit
 uroce_fuzzer(packet_fuzzer fuzz/packet_fuzzer.cpp LINK uroce_wire_format)
 uroce_test_program(stream_check programs/stream_check.cpp OPTIMIZED LINK rdmacm ibverbs)
 add_subdirectory(verbs)
+add_subdirectory(provider)

@@ -12,6 +12,8 @@ namespace uroce::provider::abi {
 // Values that are newer than the oldest verbs.h that the plugin builds with.
 constexpr uint32_t kAccessFlushGlobal = 1U << 8;
 constexpr uint32_t kAccessFlushPersistent = 1U << 9;
+constexpr uint64_t kDeviceFlushGlobal = uint64_t{1} << 38;
+constexpr uint64_t kDeviceAtomicWrite = uint64_t{1} << 40;
 constexpr uint32_t kOdpFlush = 1U << 6;
 constexpr uint32_t kOdpAtomicWrite = 1U << 7;
 constexpr uint64_t kQpExWithFlush = 1U << 11;

@@ -20,6 +20,8 @@ constexpr uint32_t kKnownAccess = IBV_ACCESS_LOCAL_WRITE | kRemoteWrites | IBV_A
 uint32_t checked_access(uint32_t given) {
   const uint32_t access = given & ~IBV_ACCESS_OPTIONAL_RANGE;
   check_flags("access", access, kKnownAccess);
+  if ((access & abi::kAccessFlushPersistent) != 0)
+    fail(EOPNOTSUPP, "the device cannot make memory persistent");
   if ((access & kRemoteWrites) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
     fail(EINVAL, "remote write or atomic access needs IBV_ACCESS_LOCAL_WRITE as well");
   }

@@ -68,7 +68,7 @@ int query_device_ex(ibv_context* handle, const ibv_query_device_ex_input* input,
                      {kOdpReliable, kOdpUnreliable, kOdpDatagram}},
         .completion_timestamp_mask = UINT64_MAX,
         .hca_core_clock = kMillisecond,  // in kHz, and it counts nanoseconds
-        .device_cap_flags_ex = kCapabilities,
+        .device_cap_flags_ex = kCapabilities | abi::kDeviceFlushGlobal | abi::kDeviceAtomicWrite,
         .cq_mod_caps = {UINT16_MAX, UINT16_MAX},
         .max_dm_size = Dm::kTotalSize,
         .xrc_odp_caps = kOdpReliable & ~IBV_ODP_SUPPORT_RECV,

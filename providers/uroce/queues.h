@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "common/gid.h"
@@ -72,6 +73,7 @@ struct Srq : ibv_srq, Object {
   Use<Pd> domain;
   Use<Xrcd> xrcd;
   Use<Cq> xrc_cq;
+  std::set<Cq*> completes_on;  // any may have been destroyed
   device::Srq* device = nullptr;
   // Receives complete out of order, so each has a tag. There is room here for every tag.
   std::vector<uint16_t> free_tags;

@@ -129,22 +129,23 @@ int get_srq_num(ibv_srq* handle, uint32_t* number) {
 void attach(Srq& srq, Cq& cq) {
   auto& known = cq.shared_queues;
   if (std::find(known.begin(), known.end(), queue_number(srq)) != known.end()) return;
+  srq.completes_on.insert(&cq);
   known.push_back(queue_number(srq));
   add_demand(cq, srq.queue.requested);
 }
 
 void retire(Srq& srq) {
-  Context& context = context_of(srq.context);
   {
     const std::lock_guard lock(srq.queue.lock);
-    context.nic().destroy_srq(srq.device);
+    context_of(srq.context).nic().destroy_srq(srq.device);
     srq.device = nullptr;
   }
-  context.driver.pool<Cq>().for_each(srq.context, [&](Cq& cq) {
-    if (std::erase(cq.shared_queues, queue_number(srq)) == 0) return;
-    purge(cq, queue_number(srq));
-    cq.demand -= srq.queue.requested;
-  });
+  for (Cq* cq : srq.completes_on) {
+    // A CQ that has been destroyed since no longer knows the SRQ.
+    if (std::erase(cq->shared_queues, queue_number(srq)) == 0) continue;
+    purge(*cq, queue_number(srq));
+    cq->demand -= srq.queue.requested;
+  }
   srq.events.purge();
 }
 

@@ -1,0 +1,11 @@
+add_library(provider_rig OBJECT)
+uroce_configure_test_target(provider_rig rig.cpp)
+uroce_test_program(provider_test objects_test.cpp process_test.cpp queues_test.cpp
+  LINK provider_rig uroce_plugin ibverbs GTest::gtest_main)
+uroce_test_program(broken_program broken_program.cpp LINK provider_rig ibverbs)
+
+add_library(lost_op MODULE lost_op.c)
+set_target_properties(lost_op PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+uroce_unit_test(address_space_test address_space_test.cpp
+  ${PROJECT_SOURCE_DIR}/providers/uroce/address_space.cpp LINK uroce_common -Wl,--wrap=ioctl)
