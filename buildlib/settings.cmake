@@ -25,7 +25,13 @@ endif()
 if(UROCE_SANITIZE)
   add_compile_options(-fsanitize=${UROCE_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${UROCE_SANITIZE})
+  add_compile_definitions(UROCE_SANITIZED)
 endif()
 if(UROCE_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
+
+# Compiles a target as one unit, so that its fast paths are inlined across its files.
+function(uroce_build_as_one target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endfunction()

@@ -56,7 +56,7 @@ class Buffers {
   bool scatter(const std::byte* from, uint32_t length) {
     while (length > 0) {
       const Buffer piece = take(length);
-      if (piece.data != nullptr && !guarded_place(piece.data, from, piece.length)) [[unlikely]] {
+      if (piece.data != nullptr && !guarded_copy(piece.data, from, piece.length)) [[unlikely]] {
         return false;
       }
       from += piece.length;

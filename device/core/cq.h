@@ -66,8 +66,8 @@ class Cq final : Timer {
   uint32_t unconsumed() const {
     return produced_ - urocedv_load_acquire(&init_.ring.doorbell->index);
   }
-  bool overrun();
-  void notify(const Completion& completion, Timers& timers);
+  [[gnu::noinline]] bool overrun();
+  [[gnu::noinline]] void notify(const Completion& completion, Timers& timers);
   void fire();
   void expire() override;
 

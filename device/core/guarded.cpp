@@ -7,6 +7,15 @@
 #include <mutex>
 
 namespace uroce::device {
+
+#ifdef UROCE_FAULT_TABLE
+// The linker defines them. They are weak, as a program may have no entry.
+[[gnu::weak,
+  gnu::visibility("hidden")]] extern const FaultEntry kFirstFault[] asm("__start_uroce_faults");
+[[gnu::weak,
+  gnu::visibility("hidden")]] extern const FaultEntry kFaultsEnd[] asm("__stop_uroce_faults");
+#endif
+
 namespace {
 
 // Initial-exec, because a signal handler must not make the loader allocate.
@@ -33,7 +42,25 @@ void pass_on(int signal, siginfo_t* info, void* context) {
   previous.sa_handler(signal);
 }
 
+#ifdef UROCE_FAULT_TABLE
+bool land(void* context) {
+  const auto address = [](const int32_t& field) {
+    return reinterpret_cast<greg_t>(&field) + field;
+  };
+  greg_t& place = static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP];
+  for (const FaultEntry* entry = kFirstFault; entry != kFaultsEnd; ++entry) {
+    if (place < address(entry->start) || place >= address(entry->end)) continue;
+    place = address(entry->landing);
+    return true;
+  }
+  return false;
+}
+#endif
+
 void on_fault(int signal, siginfo_t* info, void* context) {
+#ifdef UROCE_FAULT_TABLE
+  if (info->si_code > 0 && land(context)) return;
+#endif
   if (escape != nullptr && info->si_code > 0) siglongjmp(*escape, 1);
   pass_on(signal, info, context);
 }
@@ -67,11 +94,7 @@ void install_fault_guard() {
   });
 }
 
-bool guarded_copy(void* to, const void* from, size_t length) noexcept {
-  return guarded([=] { std::memcpy(to, from, length); });
-}
-
-bool guarded_place(void* to, const void* from, size_t length) noexcept {
+bool guarded_long_copy(void* to, const void* from, size_t length) noexcept {
   return guarded([=] {
     const size_t last = length - 1;
     std::memcpy(to, from, last);

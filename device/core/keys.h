@@ -98,7 +98,7 @@ class KeyTable {
   // Each returns why it failed, or null.
   const char* bind(Key window, const urocedv_bind_seg& request, Pd pd, Qpn qp);
   // `remote_qp` is the QP that a send with invalidate came to, and 0 for a local invalidate.
-  const char* invalidate(Key key, Pd pd, Qpn remote_qp);
+  [[gnu::noinline]] const char* invalidate(Key key, Pd pd, Qpn remote_qp);
 
   // Why a find failed, in words.
   std::string explain(const Access& access) const;
@@ -108,7 +108,7 @@ class KeyTable {
     return reinterpret_cast<std::byte*>(static_cast<uintptr_t>(address));
   }
   KeyRecord& at(Key key) { return records_[index_of(key)]; }
-  std::byte* find_window(const Access& access) const;
+  [[gnu::noinline]] std::byte* find_window(const Access& access) const;
   void unbind(KeyRecord& window);
 
   KeyRecord* records_;

@@ -52,11 +52,11 @@ void contained(Call call) noexcept {
 
 const std::atomic<ibv_qp_state>& qp_state(const Qp& qp) noexcept { return qp.state; }
 
-void ring(Qp& qp) noexcept {
+[[gnu::flatten]] void ring(Qp& qp) noexcept {
   contained([&] { lane_of(qp).ring(qp); });
 }
 
-void progress(Cq& cq) noexcept {
+[[gnu::flatten]] void progress(Cq& cq) noexcept {
   contained([&] {
     const Engine& engine = *cq.engine;
     const uint32_t own = cq.sharing.lanes();

@@ -33,7 +33,7 @@ class Lane final : public Fabric, public Sink, public Acceptor {
   // False if there was nothing to do.
   bool poll();
   // Polls a lane for a thread that is waiting on another, if it is the one that drives both.
-  void help();
+  [[gnu::noinline]] void help();
   bool is_driven_by_caller() const {
     return is_driven() && driver_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
   }
@@ -83,16 +83,16 @@ class Lane final : public Fabric, public Sink, public Acceptor {
     return slot_of(number) == shm.slot() ? qps()[index_of(number)] : nullptr;
   }
   Verdict dispatch(const Arrival& arrival);
-  Verdict dispatch_unusual(const Arrival& arrival);
+  [[gnu::noinline]] Verdict dispatch_unusual(const Arrival& arrival);
   [[gnu::cold]] Verdict bound_wait(const Arrival& arrival);
 
   bool is_driven() const { return driven_.load(std::memory_order_relaxed); }
   uint32_t polls() const { return polls_.load(std::memory_order_relaxed); }
-  void end_visit();
+  [[gnu::noinline]] void end_visit();
   bool run_once(bool may_heat, WirePort::Flush afterwards);
-  void run_timers();
+  [[gnu::noinline]] void run_timers();
   void flush(WirePort::Flush reason);
-  void check_clock();
+  [[gnu::noinline]] void check_clock();
   void stop_driving(Nanos now);
   Nanos deadline() const;
   void keep_deadline();

@@ -21,7 +21,7 @@ class Consumer {
     bool report = false;  // the producer wants to hear of it
   };
   // Delivers a batch of frames. There is at least one.
-  Taken take(Sink& sink);
+  [[gnu::noinline, gnu::flatten]] Taken take(Sink& sink);
 
  private:
   Verdict take_one(Frame& frame, uint32_t notes, uint32_t length, Sink& sink);

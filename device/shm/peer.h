@@ -16,7 +16,7 @@ class Peer {
   Peer(const Hello& hello, Fd directory, Fd waker, const DirectoryLayout& own);
 
   // Tells the peer's lane that this connection has news, and wakes its thread if that sleeps.
-  void ring();
+  [[gnu::noinline]] void ring();
   void abandon() noexcept;
 
   PeerQp look_up(Qpn number) const;

@@ -21,6 +21,15 @@ uint32_t run_length(const Packet& run) {
   return std::clamp((whole / 4) & -kMaxMtu, kMaxMtu, kLongestRun);
 }
 
+// Takes a line from the consumer's cache ahead of time, so that the stores to it need not wait.
+void claim_line(const void* line) {
+#ifdef __x86_64__
+  asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 uint32_t lines(uint32_t length) { return (length + kLine - 1) & -kLine; }
 
 }  // namespace
@@ -63,6 +72,7 @@ void Producer::publish(Frame& frame, uint32_t source, Pending pending) {
   pending.data_end = data_head_;
   pending_[head_ % Ring::kFrames] = pending;
   frame.stamp.store(++head_);
+  claim_line(&ring_.frames[(head_ + 4) % Ring::kFrames]);
 }
 
 bool Producer::put_route(const Route& route) {

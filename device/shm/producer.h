@@ -48,8 +48,8 @@ class Producer {
     bool stands_for_ack = false;
   };
 
-  bool reap_to(uint64_t consumed, Acceptor& acceptor);
-  bool put_route(const Route& route);
+  [[gnu::noinline]] bool reap_to(uint64_t consumed, Acceptor& acceptor);
+  [[gnu::noinline]] bool put_route(const Route& route);
   uint32_t data_start(uint32_t length) const;
   std::byte* reserve(Frame& frame, uint32_t length);
   void publish(Frame& frame, uint32_t source, Pending pending);

@@ -14,14 +14,14 @@ class ShmLink final : public Link {
     is_local = true;
   }
 
-  Sent transmit(const Route& route, Packet& run, Buffers payload) override;
+  [[gnu::flatten]] Sent transmit(const Route& route, Packet& run, Buffers payload) override;
   bool shortcut(const Packet& request, Buffers local, bool awaited) override;
   void recall(Qpn source) override;
   bool peer_is_behind(Qpn source) override;
   std::optional<PeerQp> look_up(Qpn number) override;
 
   // False if no lane has the slot.
-  bool connect();
+  [[gnu::noinline]] bool connect();
   // Whether a datagram would be blocked.
   bool is_full();
 
@@ -29,10 +29,10 @@ class ShmLink final : public Link {
   void withdraw(const Connection& connection);
 
  private:
-  [[gnu::cold]] Sent lose(const Packet& run);
+  [[gnu::cold, gnu::noinline]] Sent lose(const Packet& run);
   // How long the peer has consumed nothing, counting from the first time that this was asked.
   Nanos stall();
-  bool has_stalled();
+  [[gnu::noinline]] bool has_stalled();
 
   ShmPort& port_;
   const Slot slot_;

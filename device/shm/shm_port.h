@@ -29,7 +29,7 @@ class ShmPort {
   void abandon() noexcept;
 
   // True if anything moved. Only a caller that will come back by itself may heat a connection.
-  bool poll(Sink& sink, Acceptor& acceptor, bool may_heat);
+  [[gnu::flatten]] bool poll(Sink& sink, Acceptor& acceptor, bool may_heat);
   // Stops polling the idle hot connections, or all of them.
   void cool(Nanos now, bool all);
   // Whether poll() must be called again soon, even if no peer rings.
@@ -49,9 +49,9 @@ class ShmPort {
   Connection& add(Fd socket, std::optional<Slot> connected_to);
   void on_readable(Connection& connection);
   void list(Connection& connection);
-  void list_rung();
+  [[gnu::noinline]] void list_rung();
   void warm(Connection& connection);
-  void remove(Connection& connection);
+  [[gnu::noinline]] void remove(Connection& connection);
   void share_out_memory();
 
   Endpoint own_;

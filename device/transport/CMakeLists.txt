@@ -3,3 +3,4 @@ add_library(uroce_transport STATIC
   answers.cpp causes.cpp completer.cpp datagram.cpp execute.cpp fabric.cpp qp.cpp requester.cpp
   responder.cpp retry.cpp)
 target_link_libraries(uroce_transport PUBLIC uroce_wire_format)
+uroce_build_as_one(uroce_transport)

@@ -126,7 +126,7 @@ Responder::Outcome Responder::execute_write(const Arrival& arrival) {
     return denied(write_);
   const bool notifies = packet.has(Packet::kLast) && packet.has(Packet::kImmediate);
   if (notifies && !take_receive()) return Outcome::kNoReceive;
-  if (packet.length != 0 && !guarded_place(memory + received_, arrival.payload, packet.length)) {
+  if (packet.length != 0 && !guarded_copy(memory + received_, arrival.payload, packet.length)) {
     return denied(write_);
   }
   received_ += packet.length;

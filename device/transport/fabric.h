@@ -55,7 +55,7 @@ class Fabric {
   };
 
   bool run_waiters();
-  void hold(Qp& qp, Cq& cq, Completion completion);
+  [[gnu::noinline]] void hold(Qp& qp, Cq& cq, Completion completion);
 
   List<Qp> responding_;
   List<Link> congested_;

@@ -20,7 +20,7 @@ struct Qp final : private Timer {
       return flush();
     if (!requester_place.is_queued()) requester.run();
   }
-  Verdict deliver(const Arrival& arrival);
+  [[gnu::flatten]] Verdict deliver(const Arrival& arrival);
 
   // The caller sets `link` and `route` before the move to RTR.
   void modify(const ibv_qp_attr& changes, int mask);
@@ -31,7 +31,7 @@ struct Qp final : private Timer {
   void finish_entering_error();
   void set_state(ibv_qp_state next);
   // Ends the QP soon, from a place where it cannot be done at once.
-  [[gnu::cold]] void doom(const char* cause);
+  [[gnu::cold, gnu::noinline]] void doom(const char* cause);
 
   ibv_qp_state current() const { return state.load(std::memory_order_relaxed); }
   bool is_reliable() const { return device::is_reliable(service); }
@@ -74,7 +74,7 @@ struct Qp final : private Timer {
   bool is_from_peer(const Arrival& arrival) const;
   void flush();
   void reset();
-  [[gnu::cold]] Verdict drop(uint64_t& counter, const char* cause);
+  [[gnu::cold, gnu::noinline]] Verdict drop(uint64_t& counter, const char* cause);
   void expire() override;
 
   bool doomed_ = false;

@@ -14,21 +14,21 @@ class Requester final : Timer {
   Requester(Qp& qp, const urocedv_ring& ring) : qp_(qp), ring_(ring) {}
 
   // Sends what has been posted, as far as the link allows. True if anything moved.
-  bool run();
-  void on_response(const Arrival& arrival);
+  [[gnu::flatten]] bool run();
+  [[gnu::noinline, gnu::flatten]] void on_response(const Arrival& arrival);
   // The link reports that every request before `end` was carried out.
-  void on_accepted(Psn end);
+  [[gnu::flatten]] void on_accepted(Psn end);
 
   void start(Psn first);
   // Completes all that is posted as flushed.
-  void flush();
+  [[gnu::noinline]] void flush();
   // Forgets all that is in flight.
   void stop();
   void reset();
   // Makes the next WQE look its address handle up again.
   void forget_aim() { aimed_at_ = UINT64_MAX; }
   // In SQD: raises SQ_DRAINED if it was asked for, and all that had begun has completed.
-  void check_drained();
+  [[gnu::noinline]] void check_drained();
 
   Psn next_psn() const { return Psn(high_); }
   bool is_draining() const { return done_ != begun_; }
@@ -47,7 +47,7 @@ class Requester final : Timer {
 
   // Sending: requester.cpp.
   Step step(uint32_t end);
-  Step run_local(const Work& work);
+  [[gnu::noinline]] Step run_local(const Work& work);
   Step send(const Work& work, Buffers payload);
   bool try_shortcut(const Work& work, Buffers local);
   Packet header(const Work& work) const;
@@ -61,25 +61,25 @@ class Requester final : Timer {
   void advance(uint32_t end);
   void retire(const Work& work, Status status = UROCEDV_CQE_SUCCESS);
   void on_answer(const Arrival& arrival);
-  void on_nak(uint8_t code);
+  [[gnu::noinline]] void on_nak(uint8_t code);
   void resume();
   // Fails the WQE at `next_`, once those before it have completed.
   Step fail_in_order(Status status, const char* cause);
   // Fails the oldest WQE. With no cause, it is worked out from the WQE.
-  [[gnu::cold]] void fail(Status status, const char* cause);
+  [[gnu::cold, gnu::noinline]] void fail(Status status, const char* cause);
 
   // Retrying: retry.cpp.
   void go_back();
-  void recover();
+  [[gnu::noinline]] void recover();
   void on_rnr(uint8_t timer_code);
-  void watch();
+  [[gnu::noinline]] void watch();
   void expire() override;
   void probe();
   bool may_probe() const;
   Nanos ack_timeout() const;
   Nanos patience() const;
   void charge_window(uint32_t bytes, uint32_t packets, bool is_new);
-  void open_window(uint32_t packets);
+  [[gnu::noinline]] void open_window(uint32_t packets);
   void release_window();
 
   // Causes in words: causes.cpp.

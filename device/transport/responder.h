@@ -15,9 +15,9 @@ class Responder {
   Responder(Qp& qp, const QpInit& init) : own(init.recv_ring, init.pd, init.queue), qp_(qp) {}
 
   Verdict on_request(const Arrival& arrival);
-  Verdict on_datagram(const Arrival& arrival);
+  [[gnu::noinline, gnu::flatten]] Verdict on_datagram(const Arrival& arrival);
   // Sends what it owes, as far as the link allows. True if anything left.
-  bool respond();
+  [[gnu::flatten]] bool respond();
 
   // Completes the receive being filled, and all that are posted, as flushed.
   void flush();
@@ -52,21 +52,22 @@ class Responder {
   };
 
   // Sequence and errors: responder.cpp.
-  Verdict on_unexpected(const Packet& packet);
-  Verdict refuse(const Arrival& arrival, Outcome outcome);
+  [[gnu::noinline]] Verdict on_unexpected(const Packet& packet);
+  [[gnu::noinline]] Verdict refuse(const Arrival& arrival, Outcome outcome);
   Outcome check_form(const Packet& packet);
   // Each tells --explain the cause, and passes the outcome on.
-  [[gnu::cold]] Outcome because(Outcome outcome, const char* cause);
-  [[gnu::cold]] Outcome denied(const Access& access, Outcome outcome = Outcome::kAccessError);
-  [[gnu::cold]] Outcome too_long(uint64_t needed, uint64_t room);
+  [[gnu::cold, gnu::noinline]] Outcome because(Outcome outcome, const char* cause);
+  [[gnu::cold, gnu::noinline]] Outcome denied(const Access& access,
+                                              Outcome outcome = Outcome::kAccessError);
+  [[gnu::cold, gnu::noinline]] Outcome too_long(uint64_t needed, uint64_t room);
 
   // The operations: execute.cpp.
   Outcome execute(const Arrival& arrival);
   Outcome execute_send(const Arrival& arrival);
   Outcome execute_write(const Arrival& arrival);
-  Outcome execute_read(const Packet& packet);
-  Outcome execute_atomic(const Arrival& arrival);
-  Outcome execute_flush(const Packet& packet);
+  [[gnu::noinline]] Outcome execute_read(const Packet& packet);
+  [[gnu::noinline]] Outcome execute_atomic(const Arrival& arrival);
+  [[gnu::noinline]] Outcome execute_flush(const Packet& packet);
   // Copies `header`, then `payload`, to the receive, or nothing if they do not both fit.
   Outcome fill(std::span<const std::byte> header, const std::byte* payload, uint32_t length);
   bool has_qp_right(uint32_t right);
@@ -88,7 +89,7 @@ class Responder {
   void owe(uint8_t code);
   Sent send_answer(uint32_t& budget);
   void drop_first_answer();
-  void fail_first_answer();
+  [[gnu::noinline]] void fail_first_answer();
   Packet response(Operation operation, Psn psn, uint8_t code = syndrome::kAck) const;
 
   Qp& qp_;
