@@ -57,7 +57,7 @@ class Manager {
   void advance(Nanos now);
   Nanos deadline() const { return timers_.empty() ? kNever : timers_.begin()->first; }
   size_t size() const { return connections_.size(); }
-  // Whether a DREQ of the session's is unanswered.
+  // Whether the session has a DREQ unanswered, or a DREP that may be asked for again.
   bool is_disconnecting(uint32_t session) const { return disconnecting_.contains(session); }
 
   // Returns the session that the MAD was for.

@@ -10,6 +10,8 @@ bool is_pending(State state) {
   return state == State::kReqReceived || state == State::kSidrReceived;
 }
 
+bool is_ending(State state) { return state == State::kDreqSent || state == State::kTimeWait; }
+
 bool uses_remote_qp(State state) {
   return state >= State::kReqReceived && state <= State::kEstablished;
 }
@@ -52,7 +54,7 @@ void Manager::index_peer(Connection& connection) {
 void Manager::set_state(Connection& connection, State state) {
   const uint32_t session = connection.owner.session;
   recount(pending_, session, is_pending(connection.state), is_pending(state));
-  recount(disconnecting_, session, connection.state == State::kDreqSent, state == State::kDreqSent);
+  recount(disconnecting_, session, is_ending(connection.state), is_ending(state));
   if (uses_remote_qp(connection.state) && !uses_remote_qp(state)) {
     unindex(by_remote_qpn_, connection, connection.remote_qpn);
   }
