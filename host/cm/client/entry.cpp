@@ -6,6 +6,7 @@
 #include <cerrno>
 
 #include "common/error.h"
+#include "common/uncancellable.h"
 #include "host/cm/client/session.h"
 #include "host/preload/hooks.h"
 
@@ -19,22 +20,18 @@ pthread_mutex_t session_mutex = PTHREAD_MUTEX_INITIALIZER;
 // escape.
 template <typename Action>
 int shielded(bool explain, Action action) noexcept {
-  int cancellation = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-  int result = 0;
+  const Uncancellable uncancellable;
   try {
-    result = action();
+    return action();
   } catch (const SetupError& error) {
     say_once(error.what());
-    result = error.code();
+    return error.code();
   } catch (const Error& error) {
     if (explain) say(std::string("rdma_cm: ") + error.what());
-    result = error.code();
+    return error.code();
   } catch (const std::exception&) {
-    result = ENOMEM;
+    return ENOMEM;
   }
-  pthread_setcancelstate(cancellation, nullptr);
-  return result;
 }
 
 int failure(int error) {
