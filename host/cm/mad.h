@@ -47,6 +47,7 @@ class ServiceId {
   bool is_ip() const { return value_.get() >> 32 == 0; }
   uint16_t space() const { return static_cast<uint16_t>(value_.get() >> 16); }
   uint16_t port() const { return static_cast<uint16_t>(value_.get()); }
+  bool operator==(const ServiceId& other) const { return value_.get() == other.value_.get(); }
 
  private:
   Be64 value_;
@@ -174,8 +175,9 @@ struct Rej {
   uint8_t subject_byte;
   uint8_t length_byte;
   Be16 reason;
-  Be64 guid;  // the additional information of a timeout
-  std::array<uint8_t, 64> information;
+  // For a timeout, the sender's GUID. For an invalid MTU, the top four bits are one that will do.
+  Be64 information;
+  std::array<uint8_t, 64> more_information;
   std::array<uint8_t, 148> private_data;
 
   using About = Bits<Rej, &Rej::subject_byte, 7, 6>;
@@ -277,7 +279,8 @@ class Mad {
     return std::bit_cast<Message>(body_);
   }
 
-  // Of a REQ or a SIDR_REQ.
+  bool is_request() const { return is<Req>() || is<SidrReq>(); }
+  // Of a request.
   ServiceId service() const { return as<Req>().service; }
   IpHeader ip() const { return is<Req>() ? as<Req>().ip : as<SidrReq>().ip; }
 

@@ -168,6 +168,17 @@ TEST_F(Cm, RequestBeyondTheBacklogIsTakenWhenItComesAgain) {
   EXPECT_EQ(next_event(), RDMA_CM_EVENT_CONNECT_REQUEST);
 }
 
+TEST_F(Cm, RequestWaitsBrieflyForAListenerThatIsBeingReplaced) {
+  ASSERT_EQ(process_.listen(id_, kPort), 0);
+  process_.destroy(id_);
+  hear(Mad(request(5)));
+  wait(kEarlyRequestGrace);
+  EXPECT_EQ(wire_.at(0).as<Rej>().reason.get(), 8);
+  hear(Mad(request(6)));
+  ASSERT_EQ(process_.listen(process_.create(1), kPort), 0);
+  EXPECT_EQ(next_event(), RDMA_CM_EVENT_CONNECT_REQUEST);
+}
+
 TEST_F(Cm, RequestsToAStoppedProcessAreBounded) {
   ASSERT_EQ(process_.listen(id_, kPort), 0);
   const Path path{machine_.address, address_of(2), Le32(kIfindex)};

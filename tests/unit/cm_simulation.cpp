@@ -167,7 +167,7 @@ class Simulation {
     do {
       Nanos next = std::min(end, flights_.empty() ? kNever : flights_.begin()->first);
       for (const Machine& machine : machines_) {
-        next = std::min(next, machine.switchboard->manager().deadline());
+        next = std::min(next, machine.switchboard->deadline());
       }
       now_ = next;
       for (Machine& machine : machines_) machine.switchboard->advance(now_);

@@ -20,10 +20,11 @@ Mad stamped(const Checkpoint& connection, const Mad& request) {
 }
 
 // The peer may not have told us its identifier, so it finds the connection by ours and our GUID.
-Rej withdrawal(const Req& req) {
+Rej withdrawal(const Mad& sent) {
+  const Be64 guid = sent.is<Req>() ? sent.as<Req>().guid : sent.as<Rep>().guid;
   auto rej = make_rej(Reason::kTimeout);
-  rej.guid = req.guid;
-  Rej::InformationLength::set(rej, sizeof rej.guid);
+  rej.information = guid;
+  Rej::InformationLength::set(rej, sizeof guid);
   return rej;
 }
 
@@ -35,7 +36,7 @@ Subject subject_of_rej(State state) {
 }  // namespace
 
 void Manager::connect(Owner owner, const Path& path, const Mad& request) {
-  if (!request.is<Req>() && !request.is<SidrReq>()) return;
+  if (!request.is_request()) return;
   const Checkpoint initial{.path = path,
                            .transaction = Le64(random_()),
                            .local_id = Le32(request.as<Req>().local_id.get()),
@@ -94,7 +95,7 @@ void Manager::release_session(uint32_t session) {
 void Manager::release(Connection& connection) {
   disown(connection);
   switch (connection.state) {
-    case State::kReqSent: return reject(connection, withdrawal(connection.sent.as<Req>()));
+    case State::kReqSent: return reject(connection, withdrawal(connection.sent));
     case State::kReqReceived:
     case State::kRepSent:
     case State::kRepReceived: return reject(connection, make_rej(Reason::kConsumer));
@@ -205,10 +206,8 @@ void Manager::give_up(Connection& connection) {
     case State::kDreqSent:
       enter_time_wait(connection);
       return report(connection, Notice::kDisconnectTimedOut);
-    case State::kReqSent: reject(connection, withdrawal(connection.sent.as<Req>())); break;
-    case State::kRepSent:
-      reject(connection, withdrawal({.guid = connection.sent.as<Rep>().guid}));
-      break;
+    case State::kReqSent:
+    case State::kRepSent: reject(connection, withdrawal(connection.sent)); break;
     default: close(connection);
   }
   report(connection, Notice::kUnreachable);

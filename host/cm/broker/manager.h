@@ -74,7 +74,7 @@ class Manager {
   // Ends the connection as its state requires. The owner hears no more.
   void release(Owner owner);
   void release_session(uint32_t session);
-  // Forgets a request without a word, so that the peer sends it again.
+  // Forgets a request without a word, so that the peer sends it again. Releases anything else.
   void postpone(Owner owner);
 
   // Takes over a connection from a manager that died.

@@ -14,10 +14,9 @@ uint32_t receivers_id(const Mad& mad) { return mad.as<Rtu>().remote_id.get(); }
 
 // Enough of a connection to answer a MAD that belongs to none.
 Checkpoint sender_of(const Path& path, const Mad& mad) {
-  const bool is_request = mad.is<Req>() || mad.is<SidrReq>();
   return {.path = path,
           .transaction = Le64(mad.transaction()),
-          .local_id = Le32(is_request ? 0 : receivers_id(mad)),
+          .local_id = Le32(mad.is_request() ? 0 : receivers_id(mad)),
           .remote_id = Le32(senders_id(mad))};
 }
 
@@ -39,7 +38,7 @@ uint32_t Manager::receive(const Path& path, const Mad& mad) {
     ++counters_.drop_malformed;
     return 0;
   }
-  if (mad.is<Req>() || mad.is<SidrReq>()) {
+  if (mad.is_request()) {
     const Connection* connection = on_request(path, mad);
     return connection != nullptr ? connection->owner.session : 0;
   }

@@ -67,7 +67,7 @@ class Service final : public host::Service, private Switchboard::Links, private 
   std::vector<Record> records_;
   host::Subscription timer_;
   Nanos timer_due_ = kNever;
-  // The datagram being received.
+  // The datagram being received. A request that had to wait is captured without its own headers.
   const host::Datagram* arrival_ = nullptr;
   uint16_t identification_ = 0;
 };
@@ -126,6 +126,7 @@ void Service::receive(const host::Datagram& datagram) {
   identification_ = opened->identification;
   switchboard_.receive({datagram.destination, datagram.source, Le32(datagram.ifindex)},
                        opened->mad);
+  arrival_ = nullptr;
   finish();
 }
 
@@ -154,8 +155,8 @@ void Service::finish() {
   std::erase_if(processes_, [&](const auto& entry) {
     return !entry.second.socket && !manager.is_disconnecting(entry.first);
   });
-  if (manager.deadline() >= timer_due_) return;
-  timer_due_ = manager.deadline();
+  if (switchboard_.deadline() >= timer_due_) return;
+  timer_due_ = switchboard_.deadline();
   timer_ = facilities_.loop().at(timer_due_, [this] {
     timer_due_ = kNever;
     switchboard_.advance(monotonic_now());
@@ -197,13 +198,13 @@ void Service::received(uint32_t sender, uint32_t receiver, const Path& path, con
   ++mads_received_;
   Process* observer = capturing(receiver);
   if (observer == nullptr) return;
-  if (path.is_on_wire()) {
+  if (arrival_ != nullptr && path.is_on_wire()) {
     observer->capture->record(
         {path.remote, path.local, 0, arrival_->traffic_class, arrival_->hop_limit}, arrival_->bytes,
         {arrival_->source_port, identification_});
     return;
   }
-  const Process* other = capturing(sender);
+  const Process* other = path.is_on_wire() ? nullptr : capturing(sender);
   if (other != nullptr && other->capture_path == observer->capture_path) return;
   const SealedMad sealed(path.remote, path.local, mad, Psn(static_cast<uint32_t>(mads_sent_)));
   observer->capture->record({path.remote, path.local, 0, 0, kHopLimit}, sealed.bytes());

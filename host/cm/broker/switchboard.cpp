@@ -1,5 +1,8 @@
 #include "host/cm/broker/switchboard.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace uroce::cm {
 
 void Switchboard::set_devices(uint32_t session, std::vector<device::Port> devices) {
@@ -60,20 +63,58 @@ void Switchboard::bind(Owner owner, const Record& record) {
   reply.device = found.device;
   reply.connection.path = found.path;
   links_.deliver(owner.session, reply);
+  if (record.what() == Kind::kListen && found.error == 0) {
+    sessions_.at(owner.session).last_listened_on =
+        ServiceId(asked.space.get(), reply.binding.port.get());
+    take_early_requests();
+  }
 }
 
 void Switchboard::receive(const Path& path, const Mad& mad) {
-  take(0, path, mad);
+  arrive({0, path, mad});
   drain();
 }
 
 void Switchboard::advance(Nanos now) {
+  now_ = now;
   manager_.advance(now);
+  if (!early_.empty() && early_.front().first <= now) take_early_requests();
   drain();
 }
 
-void Switchboard::take(uint32_t sender, const Path& path, const Mad& mad) {
-  links_.received(sender, manager_.receive(path, mad), path, mad);
+Nanos Switchboard::deadline() const {
+  return std::min(manager_.deadline(), early_.empty() ? kNever : early_.front().first);
+}
+
+void Switchboard::arrive(const Letter& letter) {
+  if (early_.size() < kMaxEarlyRequests && is_early(letter.mad)) {
+    early_.emplace_back(now_ + kEarlyRequestGrace, letter);
+  } else {
+    take(letter);
+  }
+}
+
+bool Switchboard::is_early(const Mad& mad) const {
+  if (!mad.is_request() || ports_.find_listener(mad.service(), mad.ip().destination()))
+    return false;
+  return std::any_of(sessions_.begin(), sessions_.end(), [&](const auto& entry) {
+    return entry.second.last_listened_on == mad.service();
+  });
+}
+
+void Switchboard::take_early_requests() {
+  for (const auto& [due, letter] : std::exchange(early_, {})) {
+    if (due > now_ && is_early(letter.mad)) {
+      early_.emplace_back(due, letter);
+    } else {
+      take(letter);
+    }
+  }
+}
+
+void Switchboard::take(const Letter& letter) {
+  links_.received(letter.sender, manager_.receive(letter.path, letter.mad), letter.path,
+                  letter.mad);
 }
 
 // This ends: a REQ or a REP draws at most one answer, and so on down to a DREP or a REJ.
@@ -81,7 +122,7 @@ void Switchboard::drain() {
   for (; !outgoing_.empty(); outgoing_.pop_front()) {
     const auto& [session, path, mad] = outgoing_.front();
     links_.sent(session, path, mad);
-    if (!path.is_on_wire()) take(session, {.local = path.remote, .remote = path.local}, mad);
+    if (!path.is_on_wire()) arrive({session, {.local = path.remote, .remote = path.local}, mad});
   }
 }
 

@@ -11,6 +11,11 @@
 
 namespace uroce::cm {
 
+// A server that closes its listener and opens another, as perftest does, races with its client.
+// With the kernel it wins, since listening takes it no time. So such a request waits a moment.
+constexpr Nanos kEarlyRequestGrace = 250 * kMillisecond;
+constexpr size_t kMaxEarlyRequests = 1024;
+
 class Switchboard : private Manager::Host {
  public:
   // Neither may call the switchboard. A session may be 0, or one that has ended.
@@ -35,6 +40,7 @@ class Switchboard : private Manager::Host {
   void obey(uint32_t session, const Record& record);
   void receive(const Path& path, const Mad& mad);
   void advance(Nanos now);
+  Nanos deadline() const;
 
   const Manager& manager() const { return manager_; }
   const PortSpace& ports() const { return ports_; }
@@ -43,9 +49,10 @@ class Switchboard : private Manager::Host {
   struct Session {
     std::vector<device::Port> devices;
     uint32_t next_passive_id = kFirstPassiveId;
+    std::optional<ServiceId> last_listened_on;
   };
-  struct Outgoing {
-    uint32_t session;
+  struct Letter {
+    uint32_t sender;
     Path path;
     Mad mad;
   };
@@ -55,7 +62,10 @@ class Switchboard : private Manager::Host {
   void report(Owner owner, Notice notice, const Checkpoint& connection, const Mad& cause) override;
 
   void bind(Owner owner, const Record& record);
-  void take(uint32_t sender, const Path& path, const Mad& mad);
+  void arrive(const Letter& letter);
+  bool is_early(const Mad& mad) const;
+  void take_early_requests();
+  void take(const Letter& letter);
   void drain();
 
   Links& links_;
@@ -63,7 +73,9 @@ class Switchboard : private Manager::Host {
   Manager manager_;
   PortSpace ports_;
   std::map<uint32_t, Session> sessions_;
-  std::deque<Outgoing> outgoing_;
+  std::deque<Letter> outgoing_;
+  std::deque<std::pair<Nanos, Letter>> early_;  // with the time at which each is refused
+  Nanos now_ = 0;
   // Where find_listener placed the request that is about to be reported.
   uint32_t listener_ = 0;
   Device listeners_device_;

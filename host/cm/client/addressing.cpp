@@ -38,7 +38,7 @@ void take_binding(Id& id, const Record& record) {
 
 void Id::use(const Device& chosen) {
   device = chosen;
-  terms.mtu = static_cast<uint8_t>(std::bit_width(chosen.mtu.get() / 256));
+  terms.mtu = mtu_of(chosen);
 }
 
 // librdmacm binds to the AF_IB wildcard once, and uses its newer commands only if that succeeds.

@@ -86,6 +86,7 @@ class Client {
   void disconnect(Id& id);
   void instruct(Id& id, Kind kind, const Mad& mad = {});
   void on_request(const Record& record);
+  bool retry_with_smaller_mtu(Id& id, const Mad& rejection);
   void on_notice(Id& id, const Record& record);
 
   Host& host_;

@@ -69,8 +69,13 @@ void Client::on_request(const Record& record) {
   const uint32_t handle = record.id.get();
   next_passive_id_ = handle + 1;
   Id* listener = find(record.value.get());
-  if (listener == nullptr || listener->phase != Phase::kListening ||
-      !suits(*listener, record.mad)) {
+  if (listener == nullptr || listener->phase != Phase::kListening) {
+    return host_.send({Kind::kRelease, handle});
+  }
+  if (const auto objection = write_objection(*listener, record.device, record.mad)) {
+    Record answer(Kind::kAnswer, handle);
+    answer.mad = *objection;
+    host_.send(answer);
     return host_.send({Kind::kRelease, handle});
   }
   if (listener->backlog == 0 || ids_.size() >= kMaxIds || ids_.contains(handle)) {
@@ -87,7 +92,18 @@ void Client::on_request(const Record& record) {
   events_.post(*listener, event);
 }
 
+// Two devices of one host may differ in MTU, as may the two ends of a route.
+bool Client::retry_with_smaller_mtu(Id& id, const Mad& rejection) {
+  if (id.phase != Phase::kConnecting) return false;
+  const auto request = write_smaller_request(id, id.commands.front().mad, rejection);
+  if (!request) return false;
+  host_.send({Kind::kPostpone, id.handle});
+  instruct(id, Kind::kConnect, *request);
+  return true;
+}
+
 void Client::on_notice(Id& id, const Record& record) {
+  if (record.notice == Notice::kRejected && retry_with_smaller_mtu(id, record.mad)) return;
   const Phase before = id.phase;
   id.checkpoint = record.connection;
   id.phase = Phase::kEnded;

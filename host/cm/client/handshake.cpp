@@ -11,6 +11,7 @@ namespace {
 // With no subnet manager, RoCE's LIDs are the permissive one.
 constexpr uint16_t kPermissiveLid = 0xffff;
 constexpr int kFlowLabelShift = 12;
+constexpr int kMtuShift = 60;
 constexpr uint8_t kFailoverUnsupported = 1;
 
 template <typename Param, size_t Size>
@@ -168,8 +169,28 @@ Mad write_rejection(const Id& id, const ucma_abi_reject& command) {
   return Mad(rej);
 }
 
-bool suits(const Id& listener, const Mad& request) {
-  return listener.qp_type == passive_type(request);
+std::optional<Mad> write_objection(const Id& listener, const Device& device, const Mad& request) {
+  if (listener.qp_type != passive_type(request)) {
+    return request.is<Req>() ? Mad(make_rej(Reason::kInvalidTransport))
+                             : Mad(SidrRep{.status = SidrStatus::kUnsupported});
+  }
+  if (!request.is<Req>() || Req::Mtu::get(request.as<Req>()) <= mtu_of(device)) return std::nullopt;
+  Rej rej = make_rej(Reason::kInvalidMtu);
+  rej.information.set(uint64_t{mtu_of(device)} << kMtuShift);
+  Rej::InformationLength::set(rej, 1);
+  return Mad(rej);
+}
+
+std::optional<Mad> write_smaller_request(Id& id, const Mad& request, const Mad& rejection) {
+  const auto rej = rejection.as<Rej>();
+  const auto mtu = static_cast<uint8_t>(rej.information.get() >> kMtuShift);
+  if (Reason{rej.reason.get()} != Reason::kInvalidMtu || mtu < IBV_MTU_256 || mtu >= id.terms.mtu) {
+    return std::nullopt;
+  }
+  auto req = request.as<Req>();
+  req.local_id.set(req.local_id.get() + 1);
+  Req::Mtu::set(req, id.terms.mtu = mtu);
+  return Mad(req);
 }
 
 void read_request(Id& id, const Mad& request, ucma_abi_event_resp& event) {

@@ -88,6 +88,10 @@ struct Id {
   void use(const Device& chosen);
 };
 
+inline uint8_t mtu_of(const Device& device) {
+  return static_cast<uint8_t>(std::bit_width(device.mtu.get() / 256));
+}
+
 // The replies to librdmacm's queries, in queries.cpp.
 ucma_abi_query_addr_resp describe_addresses(const Id& id);
 ucma_abi_query_addr_resp describe_gids(const Id& id);
@@ -101,8 +105,10 @@ ib_uverbs_qp_attr describe_qp(const Id& id, uint32_t state);
 Mad write_request(Id& id, const ucma_abi_conn_param& param, uint32_t proposed_comm_id);
 Mad write_acceptance(Id& id, const ucma_abi_conn_param& param);
 Mad write_rejection(const Id& id, const ucma_abi_reject& command);
-// Whether a listener's QPs can serve a request.
-bool suits(const Id& listener, const Mad& request);
+// The answer to a request that a listener's QPs cannot serve on `device`.
+std::optional<Mad> write_objection(const Id& listener, const Device& device, const Mad& request);
+// The request again, if the peer has turned it down only for its MTU.
+std::optional<Mad> write_smaller_request(Id& id, const Mad& request, const Mad& rejection);
 void read_request(Id& id, const Mad& request, ucma_abi_event_resp& event);
 void read_reply(Id& id, const Mad& reply, ucma_abi_event_resp& event);
 void read_rejection(const Mad& rejection, ucma_abi_event_resp& event);
