@@ -71,7 +71,8 @@ struct Record {
 static_assert(sizeof(Record) == 408);
 
 // A process numbers the ids that it makes from 1, and the broker numbers passive ids from here.
-constexpr uint32_t kFirstPassiveId = 1U << 31;
+// All stay below 2^31: librdmacm takes them as ints, and would index its table with a negative one.
+constexpr uint32_t kFirstPassiveId = 1U << 30;
 
 // Sends from the front of `records`, and removes what has gone. False, with errno set, if the
 // socket takes no more.

@@ -142,7 +142,7 @@ std::optional<Owner> Switchboard::find_listener(const Path& path, const Mad& req
   if (!device) return std::nullopt;
   listener_ = listener->id;
   listeners_device_ = *device;
-  return Owner{listener->session, session.next_passive_id++ | kFirstPassiveId};
+  return Owner{listener->session, kFirstPassiveId + session.next_passive_id++ % kFirstPassiveId};
 }
 
 void Switchboard::report(Owner owner, Notice notice, const Checkpoint& connection,
