@@ -8,6 +8,7 @@
 
 #include "common/error.h"
 #include "device/tap/capture.h"
+#include "host/client/split.h"
 #include "tools/commands.h"
 
 namespace uroce::tools {
@@ -22,10 +23,8 @@ std::pair<std::string, std::string> listing(const char* variable, std::string_vi
                                             const std::string& entry, std::string_view tail) {
   const char* old = std::getenv(variable);
   std::string list;
-  for (std::string_view rest = old != nullptr ? old : ""; !rest.empty();) {
-    const std::string_view each = rest.substr(0, rest.find_first_of(separators));
-    rest.remove_prefix(std::min(each.size() + 1, rest.size()));
-    if (!each.empty() && !each.ends_with(tail)) (list += each) += ':';
+  for (const std::string_view each : host::split(old != nullptr ? old : "", separators)) {
+    if (!each.ends_with(tail)) (list += each) += ':';
   }
   return {variable, list + entry};
 }

@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "common/fd.h"
+#include "host/client/split.h"
 
 namespace uroce::tools {
 namespace {
@@ -17,10 +18,9 @@ namespace {
 std::string look_up(const std::string& name) {
   if (name.find('/') != std::string::npos) return name;
   const char* path = std::getenv("PATH");
-  for (std::string_view rest = path != nullptr ? path : "/bin:/usr/bin"; !rest.empty();) {
-    const std::string_view directory = rest.substr(0, rest.find(':'));
-    rest.remove_prefix(std::min(directory.size() + 1, rest.size()));
-    std::string file = fmt::format("{}/{}", directory.empty() ? "." : directory, name);
+  for (const std::string_view directory :
+       host::split(path != nullptr ? path : "/bin:/usr/bin", ":")) {
+    std::string file = fmt::format("{}/{}", directory, name);
     if (access(file.c_str(), X_OK) == 0) return file;
   }
   return {};

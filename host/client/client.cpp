@@ -1,7 +1,6 @@
 #include "host/client/client.h"
 
 #include <sys/epoll.h>
-#include <sys/stat.h>
 #include <sys/timerfd.h>
 
 #include <algorithm>
@@ -241,10 +240,7 @@ void Client::for_each_fd(Action action) {
 // A program that closes every descriptor will use the numbers again, so ours are let go of
 // unclosed.
 bool Client::notice_theft() noexcept {
-  struct stat64 file {};
-  if (epoll_ && broker_ &&
-      (fstat64(broker_->socket().get(), &file) != 0 ||
-       InodeId(file.st_dev, file.st_ino) != broker_id_)) {
+  if (epoll_ && broker_ && !names(broker_->socket().get(), broker_id_)) {
     for_each_fd([](Fd& fd) { fd.release(); });
   }
   return !epoll_;

@@ -35,7 +35,7 @@ struct Quantity {
   std::string unit;
 };
 
-Quantity split(std::string_view text) {
+Quantity read_quantity(std::string_view text) {
   text = trimmed(text);
   Quantity quantity;
   const char* end = text.data() + text.size();
@@ -64,14 +64,14 @@ Nanos unit_of_time(std::string_view name) {
 }  // namespace
 
 double parse_chance(std::string_view source, std::string_view text) {
-  const auto [number, unit] = split(text);
+  const auto [number, unit] = read_quantity(text);
   const double chance = unit == "%" ? number / 100 : number;
   if ((unit.empty() || unit == "%") && chance >= 0 && chance <= 1) return chance;
   refuse(source, text, "a percentage from 0% to 100%, or a fraction from 0 to 1");
 }
 
 Nanos parse_duration(std::string_view source, std::string_view text, Nanos most, Nanos bare_unit) {
-  const auto [number, name] = split(text);
+  const auto [number, name] = read_quantity(text);
   if (number == 0 && name.empty()) return 0;
   const Nanos unit = name.empty() ? bare_unit : unit_of_time(name);
   const double length = number * static_cast<double>(unit);

@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "host/client/quantities.h"
+#include "host/client/split.h"
 
 namespace uroce::host {
 namespace {
@@ -29,10 +30,8 @@ std::string unless_zero(T value, std::string_view unit = {}) {
 }  // namespace
 
 void Settings::add_netdevs(std::string_view list) {
-  while (!list.empty()) {
-    const std::string_view name = list.substr(0, list.find(','));
-    list.remove_prefix(std::min(name.size() + 1, list.size()));
-    if (name.empty() || std::count(netdevs.begin(), netdevs.end(), name) > 0) continue;
+  for (const std::string_view name : split(list, ",")) {
+    if (std::count(netdevs.begin(), netdevs.end(), name) > 0) continue;
     netdevs.emplace_back(name);
     if (netdevs.size() > kMaxNetdevs) {
       throw SetupError(E2BIG, fmt::format("--netdev takes at most {} interfaces", kMaxNetdevs));

@@ -1,7 +1,6 @@
 #include "host/protocol/xrc_domain.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include "common/error.h"
 
@@ -28,12 +27,6 @@ Fd XrcDomain::hold() const {
 bool XrcDomain::is_held() const {
   flock64 lock = holder_lock(F_WRLCK);
   return fcntl64(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-}
-
-InodeId inode_id(int fd) {
-  struct stat64 file {};
-  checked(fstat64(fd, &file), "inspect a descriptor");
-  return {file.st_dev, file.st_ino};
 }
 
 Fd pin_inode(int fd) {

@@ -4,11 +4,10 @@
 // broker and the holders each remember the domain, and a new broker learns of it from them.
 #pragma once
 
-#include <cstdint>
 #include <map>
-#include <utility>
 
 #include "common/fd.h"
+#include "host/protocol/inode.h"
 
 namespace uroce::host {
 
@@ -21,10 +20,8 @@ struct XrcDomain {
   bool is_held() const;
 };
 
-using InodeId = std::pair<uint64_t, uint64_t>;
 using XrcDomains = std::map<InodeId, XrcDomain>;
 
-InodeId inode_id(int fd);
 // A descriptor for the same inode which, unlike a duplicate, drops no POSIX lock when it closes.
 Fd pin_inode(int fd);
 void forget_unheld(XrcDomains& domains);

@@ -2,22 +2,15 @@
 //
 // It asks afresh each time and keeps no connection, so forks, closed descriptors and new brokers
 // need no thought, and what the program reads is never older than its last change to the network.
-#include <sys/stat.h>
-
 #include <atomic>
 
 #include "common/uncancellable.h"
 #include "host/client/connection.h"
 #include "host/preload/hooks.h"
-#include "host/protocol/xrc_domain.h"
+#include "host/protocol/inode.h"
 
 namespace uroce::host {
 namespace {
-
-bool names(const std::string& path, const InodeId& id) {
-  struct stat64 file {};
-  return stat64(path.c_str(), &file) == 0 && InodeId(file.st_dev, file.st_ino) == id;
-}
 
 std::string find_root() {
   const Settings settings = Settings::from_environment();

@@ -3,6 +3,8 @@ import json
 import os
 import shlex
 import signal
+import socket
+import struct
 from typing import Any
 
 from . import netns, nodes
@@ -27,7 +29,11 @@ def keep_broker(node: nodes.Uroce) -> Process:
 
 
 def kill_broker(host: netns.Host, number: int = signal.SIGKILL) -> None:
-    broker = stat(host)["broker_pid"]
+    # Not from `uroce stat`, which would wait for processes that are stopped.
+    with host.entered(), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+        connection.connect(f"\0uroce/{netns.USER.pw_uid}/broker")
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    broker = struct.unpack("iII", credentials)[0]
     os.kill(broker, number)
     wait_until(lambda: broker not in host.pids(), "the broker to die")
 

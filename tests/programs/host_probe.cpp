@@ -85,6 +85,24 @@ class Probe final : public device::Host::Listener {
     return std::to_string(count);
   }
 
+  // Closes every descriptor and reuses the numbers, as a daemon might. Returns how many of the new
+  // ones the host leaves alone, when it is called and then destroyed.
+  std::string steal() {
+    constexpr int kCount = 32;
+    closefrom(3);
+    for (int i = 0; i < kCount; ++i) open("/dev/null", O_RDONLY);
+    std::string result;
+    try {
+      host_->join(to_gid("ff0e::1"), Slot{1});
+    } catch (const Error& error) {
+      result = fmt::format("errno {} ", error.code());
+    }
+    host_ = host::open_host(host::Settings::from_environment());
+    int kept = 0;
+    for (int fd = 3; fd < 3 + kCount; ++fd) kept += static_cast<int>(fcntl(fd, F_GETFD) == 0);
+    return result + std::to_string(kept);
+  }
+
   std::string execute(std::istream& words) {
     std::string verb;
     std::string name;
@@ -95,12 +113,10 @@ class Probe final : public device::Host::Listener {
     if (verb == "members") return members(to_gid(name));
     if (verb == "xrc") return open_domain(name, static_cast<int>(number));
     if (verb == "xrc-close") domain_.reset();
-    if (verb == "wire") {
-      Fd socket = host_->open_wire(std::stoul(name), Slot{number});
-      wires_[number] = std::move(socket);
-    }
+    if (verb == "wire") wires_.emplace(number, host_->open_wire(std::stoul(name), Slot{number}));
     if (verb == "join") host_->join(to_gid(name), Slot{number});
     if (verb == "leave") host_->leave(to_gid(name), Slot{number});
+    if (verb == "steal") return steal();
     if (verb == "qps") qps_ = std::stoul(name);
     return "ok";
   }

@@ -101,8 +101,7 @@ def test_lanes_outlive_brokers_even_while_stopped(cable):
     lanes[10].process.send_signal(signal.SIGSTOP)
     labels = []
     for slot in (30, 40):
-        broker, = set(cable.host.pids()) - {probe.process.pid for probe in lanes.values()}
-        os.kill(broker, signal.SIGKILL)
+        command.kill_broker(cable.host)
         lanes[slot] = cable.lane(slot)
         labels.append(cable.send(10))
     lanes[10].process.send_signal(signal.SIGCONT)
@@ -112,6 +111,18 @@ def test_lanes_outlive_brokers_even_while_stopped(cable):
     for probe in lanes.values():
         probe.process.kill()
     wait_until(lambda: not command.leftovers(cable.host), "everything to go")
+
+
+def test_an_interface_takes_511_lanes(cable):
+    probe = cable.lane(1)
+    for slot in range(2, 512):
+        assert probe.ask("wire", 0, slot) == "ok"
+    assert probe.ask("wire", 0, 512) == f"errno {errno.ENOMEM}"
+    cable.reaches({1: probe, 511: probe})
+
+
+def test_descriptors_that_the_program_has_taken_over_are_left_alone(host):
+    assert Probe(host).ask("steal") == f"errno {errno.EBADF} 32"
 
 
 def test_the_port_closes_when_nobody_uses_it(cable):

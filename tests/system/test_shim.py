@@ -110,6 +110,14 @@ def test_starting_the_broker_does_not_disturb_the_program(host):
     wait_until(lambda: not command.leftovers(host), "everything to go")
 
 
+@pytest.mark.parametrize("debugger", [
+    ["valgrind", "-q"], ["gdb", "-batch", "-ex", "run", "--args"]])
+def test_a_program_under_a_debugger_can_start_the_broker(host, debugger):
+    result = host.run(*debugger, "cat", f"{DEVICE}/node_type", env=command.environment(host))
+    assert "1: CA" in result.stdout and "New Thread" not in result.stdout
+    assert "uroce" not in result.stderr and "WARNING" not in result.stderr
+
+
 def test_a_program_with_no_standard_descriptors_can_start_the_broker(host):
     script = f"import os; os.closerange(0, 3); os._exit(7 * os.path.isdir('{DEVICE}'))"
     assert host.run("python3", "-c", script, env=command.environment(host), check=False).status == 7

@@ -3,7 +3,7 @@ import json
 import re
 import socket
 
-from harness import command, nodes
+from harness import command, netns, nodes
 from harness.process import wait_until
 
 PINGPONG = ["ibv_rc_pingpong", "-g", 1]
@@ -134,6 +134,8 @@ def test_an_interface_that_goes_down_and_returns(make_pair):
     host.ip("link set net0 down")
     assert "PORT_DOWN" in pair.server.run("ibv_devinfo").stdout
     host.ip("link set net0 up")
+    for node in (pair.server, pair.client):
+        netns.wait_for_carrier(node.host)
     pair.client.run(*argv, pair.server.ipv4)
     server.wait()
 
