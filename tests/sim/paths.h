@@ -1,0 +1,84 @@
+// One direction between two nodes: datagrams through the real codec, or the real shared ring.
+#pragma once
+
+#include "device/shm/consumer.h"
+#include "device/wire/icrc.h"
+#include "tests/sim/rig.h"
+
+namespace uroce::sim {
+
+constexpr Nanos kLatency = 5 * kMicrosecond;
+
+// What happens to one packet, or to one run in a ring.
+struct Fate {
+  bool is_blocked = false;  // the sender has to try again
+  bool is_lost = false;
+  // A ring has none of these.
+  Nanos delay = 0;
+  std::optional<Nanos> copy_after;
+  std::optional<uint32_t> flipped_bit;
+};
+using Weather = std::function<Fate(const Packet&)>;
+
+class Path : public Link {
+ public:
+  Path(const Nanos& now, Weather weather) : now_(now), weather_(std::move(weather)) {}
+
+  // When the far node next has something to take, and the taking.
+  virtual Nanos arrives_at() const = 0;
+  virtual void deliver(Sink& sink) = 0;
+  // Tells the near node what the far one has accepted.
+  virtual void reap(Acceptor& /*acceptor*/) {}
+
+  Nanos wakes_sender_at = kNever;
+
+ protected:
+  Fate fate_of(const Packet& packet);
+
+  const Nanos& now_;
+
+ private:
+  Weather weather_;
+};
+
+class WirePath final : public Path {
+ public:
+  WirePath(const Nanos& now, Weather weather, const Route& route, uint32_t window_bytes);
+
+  Sent transmit(const Route& route, Packet& run, Buffers payload) override;
+  Nanos arrives_at() const override;
+  void deliver(Sink& sink) override;
+
+ private:
+  Sent send(const Packet& packet, Buffers& payload);
+
+  const Route route_;
+  Icrc icrc_;
+  Window window_;
+  std::multimap<Nanos, Bytes> in_flight_;
+  Nanos waits_until_ = 0;
+};
+
+class RingPath final : public Path {
+ public:
+  // Only one path at a time has each `side`.
+  RingPath(const Nanos& now, Weather weather, uint32_t side, bool uses_ack_packets);
+  ~RingPath() override;
+
+  Sent transmit(const Route& route, Packet& run, Buffers payload) override;
+  void recall(Qpn source) override { producer_.recall(source); }
+  bool peer_is_behind(Qpn source) override { return producer_.holds_frame_of(source); }
+  Nanos arrives_at() const override { return consumer_.has_frame() ? polled_at_ : kNever; }
+  void deliver(Sink& sink) override;
+  void reap(Acceptor& acceptor) override { producer_.reap(acceptor); }
+
+  Ring& ring;
+
+ private:
+  Counters counters_;
+  Producer producer_;
+  Consumer consumer_;
+  Nanos polled_at_ = 0;
+};
+
+}  // namespace uroce::sim
