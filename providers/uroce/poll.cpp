@@ -113,17 +113,21 @@ template <bool kExplain>
   const std::lock_guard lock(cq.lock);
   if (cq.device == nullptr) [[unlikely]]
     return -refuse(name, EINVAL, "the CQ has been destroyed");
-  const Ring& ring = cq.ring;
-  const uint32_t first = ring.index();
-  if (urocedv_peek_cqe(&ring, first) == nullptr) device::progress(*cq.device);
+  const urocedv_ring ring = cq.ring;  // a copy stays in registers
+  uint32_t next = cq.ring.index();
+  const urocedv_cqe* cqe = urocedv_peek_cqe(&ring, next);
+  if (cqe == nullptr) {
+    device::progress(*cq.device);
+    cqe = urocedv_peek_cqe(&ring, next);
+  }
+  if (cqe == nullptr || most <= 0) return 0;
   int count = 0;
-  for (; count < most; ++count) {
-    const urocedv_cqe* cqe = urocedv_peek_cqe(&ring, first + count);
-    if (cqe == nullptr) break;
+  do {
     read_cqe<kExplain>(driver, *cqe, wc[count]);
     if (timestamp != nullptr) *timestamp = urocedv_from_le64(cqe->timestamp);
-  }
-  if (count > 0) ring.publish(first + count);
+    ++next;
+  } while (++count < most && (cqe = urocedv_peek_cqe(&ring, next)) != nullptr);
+  cq.ring.publish(next);
   return count;
 }
 

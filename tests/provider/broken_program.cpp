@@ -1,17 +1,29 @@
-// Has the one bug that its argument names, or none. Each passes by luck, or fails with a bare
-// errno.
+// Has the one bug that its argument names, or none. Most of them pass by luck.
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
 #include <string_view>
+#include <utility>
 
 #include "tests/provider/rig.h"
 
 namespace uroce::test {
 namespace {
 
+// Hangs.
+void leave_an_event_unacknowledged(const Rig& rig) {
+  ibv_qp_init_attr init = rig.qp_init();
+  init.srq = rig.make_srq(1);
+  ibv_qp* qp = rig.connect(rig.make_qp(init));
+  ibv_async_event event{};
+  require(rig.move(qp, IBV_QPS_ERR) == 0 && ibv_get_async_event(rig.context, &event) == 0,
+          "getting an event");
+  ibv_destroy_qp(qp);
+}
+
 void run(std::string_view bug) {
   Rig rig;
+  if (bug == "unacknowledged") leave_an_event_unacknowledged(rig);
   if (bug == "small-cq") require(ibv_resize_cq(rig.cq, 10) == 0, "ibv_resize_cq");
   ibv_qp* qp = rig.make_qp(rig.qp_init());
   if (bug == "early-send") rig.send(qp, 0);
@@ -32,7 +44,14 @@ void run(std::string_view bug) {
     require(rig.receive(qp, id) == 0 && rig.send(qp, id, signaled ? IBV_SEND_SIGNALED : 0) == 0,
             "posting");
   }
-  if (bug == "changed-buffer") ++rig.buffer[5];
+  if (bug == "changed-buffer") {
+    await_unpolled(rig.cq, kDepth + 1);
+    ++rig.buffer[5];
+  }
+  if (bug == "deregistered-buffer") {
+    await_unpolled(rig.cq, kDepth + 1);
+    ibv_dereg_mr(std::exchange(rig.mr, ibv_reg_mr(rig.pd, rig.buffer.data(), 1, 0)));
+  }
   await(rig.cq, bug == "unsignalled" ? kDepth : kDepth + 1);
   ++rig.buffer[5];
 

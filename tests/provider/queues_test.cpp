@@ -24,14 +24,6 @@ struct Queues : Provider {
     return qp;
   }
 
-  // Waits until the CQ holds `count` CQEs, and leaves them there.
-  static void await_unpolled(ibv_cq* target, uint32_t count) {
-    urocedv_cq direct{};
-    require(urocedv_query_cq(target, &direct, sizeof direct) == 0, "urocedv_query_cq");
-    const uint32_t last = urocedv_from_le32(direct.ring.doorbell->index) + count - 1;
-    while (urocedv_peek_cqe(&direct.ring, last) == nullptr) urocedv_progress_cq(target);
-  }
-
   static bool is_empty(ibv_cq* target) {
     ibv_wc wc{};
     return ibv_poll_cq(target, 1, &wc) == 0;

@@ -1,5 +1,6 @@
 #include "tests/provider/rig.h"
 
+#include <infiniband/urocedv.h>
 #include <poll.h>
 
 #include <cerrno>
@@ -127,6 +128,13 @@ std::vector<ibv_wc> await(ibv_cq* cq, size_t count) {
     got += polled;
   }
   return completions;
+}
+
+void await_unpolled(ibv_cq* cq, uint32_t count) {
+  urocedv_cq direct{};
+  require(urocedv_query_cq(cq, &direct, sizeof direct) == 0, "urocedv_query_cq");
+  const uint32_t last = urocedv_from_le32(direct.ring.doorbell->index) + count - 1;
+  while (urocedv_peek_cqe(&direct.ring, last) == nullptr) urocedv_progress_cq(cq);
 }
 
 std::vector<uint64_t> ids_of(const std::vector<ibv_wc>& completions) {

@@ -52,6 +52,8 @@ struct Rig {
 void require(bool ok, const char* what);
 // Waits for `count` completions.
 std::vector<ibv_wc> await(ibv_cq* cq, size_t count);
+// Waits until the CQ holds `count` of them, and leaves them there.
+void await_unpolled(ibv_cq* cq, uint32_t count);
 std::vector<uint64_t> ids_of(const std::vector<ibv_wc>& completions);
 bool is_readable(int fd, int timeout_ms = 0);
 

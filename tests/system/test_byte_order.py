@@ -53,7 +53,8 @@ def test_a_header_that_cannot_be_read_fails(check):
 
 
 def test_ninja_sparse_passes_without_a_warning(build):
-    commands = subprocess.check_output(["ninja", "-C", build, "-t", "commands", "sparse"], text=True)
+    commands = subprocess.check_output(["ninja", "-C", build, "-t", "commands", "sparse"],
+                                       text=True)
     assert "urocedv_loopback.c" in commands
     # Running ninja itself as root would leave it owning files in the build tree.
     result = subprocess.run(["sh", "-e"], input=commands, capture_output=True, text=True)

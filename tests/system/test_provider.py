@@ -78,6 +78,7 @@ def test_a_library_whose_ops_cannot_be_placed_is_refused(node, tree):
 BUGS = {
     "none": "",
     "changed-buffer": "warning: the send buffer of wr_id 0 on QP 0x.* was changed before its",
+    "deregistered-buffer": "warning: the send buffer of wr_id 0 on QP 0x.* was deregistered",
     "unsignalled": "warning: QP 0x.* has filled its max_send_wr of 8 with unsignalled requests",
     "small-cq": "warning: a CQ of 10 entries serves queues that hold 16 requests",
     "misplaced-iova": "warning: an MR's iova and address have different offsets",
@@ -96,3 +97,9 @@ def test_explain_names_the_bug_and_nothing_else(node, bug):
     node.options = ["--explain"]
     said = node.run("broken_program", bug).stderr
     assert re.fullmatch(f"uroce: {BUGS[bug]}.*\n" if BUGS[bug] else "", said), said
+
+
+def test_explain_says_why_a_destroy_hangs(node):
+    node.options = ["--explain"]
+    node.start("broken_program", "unacknowledged").wait_for_output(
+        "destroying a QP waits until 1 of its events are acknowledged")

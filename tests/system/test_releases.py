@@ -4,22 +4,17 @@ UROCE_RELEASES="53 57 60 63.1 64 65" tries more than the newest.
 """
 import os
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
+
+from harness import conda
 
 RELEASES = os.environ.get("UROCE_RELEASES", "65").split()
 
 
 @pytest.fixture(scope="module", params=RELEASES)
 def release(request):
-    with tempfile.TemporaryDirectory(prefix="test-rdma-core-") as name:
-        Path(name).chmod(0o755)
-        prefix = Path(name) / "prefix"
-        subprocess.run(["micromamba", "create", "--quiet", "--yes", "--prefix", prefix,
-                        "--override-channels", "--channel", "conda-forge",
-                        f"rdma-core={request.param}"], check=True)
+    with conda.installed(f"rdma-core={request.param}") as prefix:
         yield prefix
 
 
