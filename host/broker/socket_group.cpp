@@ -84,6 +84,7 @@ SocketGroup::SocketGroup(const Interface& link) : keeper_(make_socket_pair()) {
   table_.as<Table>()->ifindex.set(link.index);
   park(file.get());
   add_socket();
+  exempt_multicast(own_socket());
   steer(own_socket(), slots());
 }
 

@@ -1,6 +1,8 @@
 #include "host/broker/steering.h"
 
 #include <linux/filter.h>
+#include <netinet/in.h>
+#include <netpacket/packet.h>
 #include <sys/socket.h>
 
 #include <vector>
@@ -47,6 +49,20 @@ void steer(int socket, std::span<const Le32> slots) {
   const sock_fprog whole{static_cast<unsigned short>(program.size()), program.data()};
   checked(setsockopt(socket, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &whole, sizeof whole),
           "steer packets to their processes");
+}
+
+void exempt_multicast(int socket) {
+  sock_filter program[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, static_cast<uint32_t>(SKF_AD_OFF + SKF_AD_PKTTYPE)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PACKET_MULTICAST, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, 0),
+      BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+  };
+  const sock_fprog whole{std::size(program), program};
+  const int on = 1;
+  // Emulators lack the options.
+  setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &whole, sizeof whole);
+  setsockopt(socket, IPPROTO_IP, IP_MULTICAST_ALL, &on, sizeof on);
 }
 
 }  // namespace uroce::host

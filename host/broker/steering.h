@@ -11,4 +11,8 @@ namespace uroce::host {
 // Slot 0 marks a socket that is free.
 void steer(int socket, std::span<const Le32> slots);
 
+// Linux steers an IPv4 multicast packet that only one socket wants as if it were unicast, and so
+// away from that socket. This makes `socket` want every group as well, and discard what it gets.
+void exempt_multicast(int socket);
+
 }  // namespace uroce::host
