@@ -139,6 +139,8 @@ Qp* create(Context& context, ibv_qp_init_attr_ex& attr) {
     if ((attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) enable_extended_posting(*qp);
   } else if ((attr.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0) {
     qp->xrcd.reset(&context.get<Xrcd>(attr.xrcd));
+    // It has no use for one, but librdmacm takes its id's PD from here.
+    if ((attr.comp_mask & IBV_QP_INIT_ATTR_PD) != 0) qp->pd = attr.pd;
   } else {
     fail(EINVAL, "an XRC_RECV QP needs an XRC domain");
   }
