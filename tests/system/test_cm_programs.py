@@ -6,7 +6,7 @@ import pytest
 from harness import cm, netns
 
 PORT = 0x1c07  # two different bytes
-DTEST_PORT = 45248  # TCP
+DTEST_PORT = 15828  # TCP
 WITH_RXE = ["local", "ipv4", "rxe", "rxe-client"]
 
 
@@ -84,7 +84,7 @@ def test_dtest(pair):
     for node in (pair.server, pair.client):
         (node.host.directory / "dat.conf").write_text(
             f'uroce u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "{node.address} 0" ""\n')
-    words = ["env", "DAT_OVERRIDE=dat.conf", "dtest", "-P", "uroce"]
+    words = ["env", "DAT_OVERRIDE=dat.conf", "dtest", "-P", "uroce", "-b", 8192, "-B", 20]
     for end in pair.run([*words, "-s"], [*words, "-h", pair.server.address], ready=DTEST_PORT):
         assert "PASSED" in end.stdout
 
