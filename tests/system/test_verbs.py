@@ -17,12 +17,16 @@ RXE_DEPARTS = {
     "either": [
         "Srq.LimitGivenAtCreationIsIgnored",  # it keeps the limit
         "Ud.DatagramOverTheMtuIsAnError",  # it reports success
+        "Window.BadBinds",  # it reports a flush, not a bind error
     ],
     "requester": [
         "Protection.BadLocalKeyOrRange",  # it reports a flush, not a protection error
         "Protection.MisalignedAtomic",  # it refuses to post one
         "Ud.ControlledQkeyStandsForTheQpsOwn",  # it sends the Q_Key as given
         "Ud.SendErrorStopsOnlyTheSendQueue",  # it has no SQE state
+    ],
+    "extended requester": [  # rdma-core 44 sums the lengths of its lists wrongly
+        "Transfer.GatherOfUnequalLengths", "Transfer.InlineBuffers*", "Transfer.Scatter",
     ],
     "responder": [
         "Protection.SendLongerThanTheReceive",  # its NAK says "operation error"
@@ -69,6 +73,10 @@ def test_with_packets_lost_reordered_and_duplicated(make_pair, link):
     run_cases(pair, ["Stream.OfMixedWork", "LongStream.OfAtomics*"])
 
 
+def test_multicast_to_a_lone_member_on_a_fresh_host(make_pair):
+    run_cases(make_pair("ipv4"), ["Multicast.ReachesTheSendersOwnHostToo"])
+
+
 @pytest.mark.parametrize("link", ["local", "ipv4"])
 def test_two_gib_messages(make_pair, link):
     run_cases(make_pair(link, JUMBO), ["Largest.*"])
@@ -77,7 +85,8 @@ def test_two_gib_messages(make_pair, link):
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("link, role", [("rxe", "responder"), ("rxe-client", "requester")])
 def test_against_rxe(make_pair, link, role, api):
-    run_cases(make_pair(link, JUMBO), RXE_HAS, RXE_DEPARTS["either"] + RXE_DEPARTS[role], APIS[api])
+    left_out = RXE_DEPARTS["either"] + RXE_DEPARTS[role] + RXE_DEPARTS.get(f"{api} {role}", [])
+    run_cases(make_pair(link, JUMBO), RXE_HAS, left_out, APIS[api])
 
 
 @pytest.mark.parametrize("link", ["rxe6", "rxe6-client"])
@@ -93,7 +102,7 @@ def test_only_rxe_shows_a_swap_missed_at_both_ends(make_pair, build):
         return changed
 
     with mutant.with_changed_header(build, "infiniband/urocedv_endian.h", unswap,
-                                    "urocedv_imm_") as changed:
+                                    ["post.cpp", "post_extended.cpp", "poll.cpp"]) as changed:
         def run(link):
             pair = make_pair(link, root=changed)
             return run_cases(pair, ["Immediate.Rc*"], check=False)
