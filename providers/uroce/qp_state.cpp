@@ -162,6 +162,9 @@ int modify_qp(ibv_qp* handle, ibv_qp_attr* given, int mask) {
     device::Nic& nic = context.nic();
     Qp& qp = live<Qp>(handle);
     if ((mask & IBV_QP_RATE_LIMIT) != 0) fail(EOPNOTSUPP, "there is no packet pacing");
+    // As on Linux, each half of an XRC connection ignores the other half's attributes.
+    if (qp.qp_type == IBV_QPT_XRC_SEND) mask &= ~static_cast<int>(kResponder);
+    if (qp.qp_type == IBV_QPT_XRC_RECV) mask &= ~static_cast<int>(kRetries);
     // Another process may have moved an XRC target.
     const ibv_qp_state from = qp.xrcd ? nic.query_qp(*qp.device).qp_state : qp.current_state();
     const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? given->qp_state : from;
