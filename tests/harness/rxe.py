@@ -10,6 +10,7 @@ from .nodes import Node, Pair, Uroce
 from .process import Process
 
 GUEST_NUMBER, HOST_NUMBER = 1, 2  # on their cable
+HOST_MAC = "02:00:00:00:00:02"
 
 
 class GuestProcess(Process):
@@ -49,15 +50,16 @@ class Guest:
         self.processes: list[GuestProcess] = []
         self._qemu = self._boot(cpus)
         self._qemu.wait_for_output("guest ready", timeout=240)
-        self._ip("link set lo up", *netns.interface_setup("eth0", GUEST_NUMBER, self._mtu))
+        self._ip("link set lo up", *netns.interface_setup("eth0", GUEST_NUMBER, self._mtu),
+                 # rxe cannot ask for an IPv6 neighbour without a link-local address.
+                 f"neighbour add {netns.address(HOST_NUMBER, True)} lladdr {HOST_MAC} dev eth0")
         self.start("rdma", "link", "add", "rxe0", "type", "rxe", "netdev", "eth0").wait()
 
     def _boot(self, cpus: int) -> netns.LocalProcess:
         initramfs = self._home.directory / "initramfs"
         kernel.write_initramfs(Path(__file__).with_name("guest_init.sh"), initramfs)
-        # The fixed address keeps the guest's neighbour table right from one host to the next.
         self._home.ip(f"tuntap add {netns.NETDEV} mode tap",
-                      f"link set {netns.NETDEV} address 02:00:00:00:00:02")
+                      f"link set {netns.NETDEV} address {HOST_MAC}")
         share = "local,security_model=none,multidevs=remap"
         return self._home.start(
             "qemu-system-x86_64", "-accel", "tcg", "-smp", cpus, "-m", 1024, "-nodefaults",
