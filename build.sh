@@ -14,7 +14,7 @@ END
 }
 
 as_root() {
-  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+  if ((EUID == 0)); then "$@"; else sudo env PATH="$PATH" "$@"; fi
 }
 
 compile() {
@@ -47,6 +47,10 @@ demo() {
 }
 
 run_tests() {
+  if ! command -v micromamba >/dev/null; then
+    echo "micromamba is not installed, so the tests of conda-forge's releases are left out."
+    set -- -m "not conda" "$@"
+  fi
   mkdir -p build/Testing/Temporary # so that root does not own it
   as_root ctest --test-dir build --output-on-failure --no-tests=error -j "$(nproc)"
   as_root /usr/bin/python3 -B -m pytest -c tests/pytest.ini --durations=10 -q tests/system "$@"

@@ -8,6 +8,9 @@ import subprocess
 import pytest
 
 from harness import conda
+from harness.verbs import JUMBO, run_cases
+
+pytestmark = pytest.mark.conda
 
 RELEASES = os.environ.get("UROCE_RELEASES", "65").split()
 
@@ -24,6 +27,13 @@ def test_pingpong(release, make_pair, options):
     for end in make_pair("local").run(command, [*command, "127.0.0.1"]):
         assert "1000 iters" in end.stdout
         assert "invalid data" not in end.stdout
+
+
+@pytest.mark.parametrize("link", ["local", "ipv4", "rxe"])
+def test_extended_apis_and_flush(release, make_pair, link):
+    pair = make_pair(link, JUMBO)
+    pair.client.host.env["LD_LIBRARY_PATH"] = str(release / "lib")
+    run_cases(pair, ["Atomic.*", "Flush.*", "Immediate.*"], options=["--extended"])
 
 
 def test_provider_checks(release, node):

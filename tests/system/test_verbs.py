@@ -4,9 +4,10 @@ import re
 import pytest
 
 from harness import mutant
+from harness.verbs import JUMBO, run_cases
 
-JUMBO = 9000  # room for every path MTU
 APIS = {"classic": [], "extended": ["--extended"]}
+APART = ["Largest.*", "Flush.*"]  # one is slow; the other needs a newer rdma-core than Debian's
 
 RXE_HAS = ["Atomic.*", "Immediate.*", "Multicast.ReachesEach*", "Notification.Of*",
            "Notification.OneForEachArming", "Protection.*", "Region.WithAnIova", "Retry.*", "Srq.*",
@@ -36,32 +37,20 @@ RXE_DEPARTS = {
 }
 
 
-def run_cases(pair, chosen, left_out=(), options=(), server_options=(), check=True):
-    def command(node):
-        return ["verbs_tests", f"--gid={node.gid_index}", *options,
-                f"--gtest_filter={':'.join(chosen)}-{':'.join(left_out)}", "--gtest_brief=1"]
-
-    ends = pair.run([*command(pair.server), *server_options],
-                    [*command(pair.client), pair.server.ipv4], check=check, timeout=200)
-    assert all(re.search(r"\b[1-9]\d* tests? from .* ran", end.stdout) for end in ends)
-    return ends
-
-
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("link", ["local", "ipv4", "ipv6"])
 def test_every_case(make_pair, link, api):
-    run_cases(make_pair(link, JUMBO), ["*"], ["Largest.*", "Flush.*"], APIS[api])
+    run_cases(make_pair(link, JUMBO), ["*"], APART, APIS[api])
 
 
 @pytest.mark.parametrize("link", ["local", "ipv4"])
 def test_with_targets_that_poll(make_pair, link):
-    run_cases(make_pair(link, JUMBO), ["*"], ["Largest.*", "Flush.*", "LongStream.*"], ["--busy"])
+    run_cases(make_pair(link, JUMBO), ["*"], [*APART, "LongStream.*"], ["--busy"])
 
 
 @pytest.mark.parametrize("where", ["options", "server_options"], ids=["both", "responder"])
 def test_with_direct_copy_denied(make_pair, where):
-    run_cases(make_pair("local"), ["*"], ["Largest.*", "Flush.*"],
-              **{where: ["--deny-direct-copy"]})
+    run_cases(make_pair("local"), ["*"], APART, **{where: ["--deny-direct-copy"]})
 
 
 @pytest.mark.parametrize("link", ["local", "ipv4"])
