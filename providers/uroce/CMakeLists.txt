@@ -24,3 +24,13 @@ file(CREATE_LINK ../liburoce.so.1 ${plugin_directory}/liburoce-rdmav34.so SYMBOL
 foreach(abi RANGE 57 80)
   file(CREATE_LINK ../liburoce.so.1 ${plugin_directory}/liburoce-rdmav${abi}.so SYMBOLIC)
 endforeach()
+
+install(TARGETS uroce_plugin)
+install(DIRECTORY ${plugin_directory} DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/infiniband TYPE INCLUDE)
+install(FILES uroce.driver DESTINATION ${CMAKE_INSTALL_SYSCONFDIR}/libibverbs.d)
+
+# The paths are relative to the file, so that an installed tree can be moved.
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(liburoce.pc.in liburoce.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/liburoce.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
