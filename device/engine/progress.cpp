@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "common/error.h"
+#include "common/signals_blocked.h"
 #include "device/engine/engine.h"
 
 namespace uroce::device {
@@ -29,22 +30,6 @@ void ask_for_short_slices() {
   attributes.runtime = 100 * kMicrosecond;
   if (attributes.policy == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
-
-// Keeps the application's signals from a thread that is made meanwhile.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    sigdelset(&all, SIGSEGV);
-    sigdelset(&all, SIGBUS);
-    pthread_sigmask(SIG_SETMASK, &all, &previous_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
- private:
-  sigset_t previous_{};
-};
 
 }  // namespace
 

@@ -157,3 +157,18 @@ def test_link_local_addresses_connect(make_pair):
     pair.server.start("cm_peer", "serve", "::", PORT).wait_for_output("listening")
     pair.server.address = f"fe80::1%{netns.NETDEV}"
     assert "got pong" in connect(pair, "ping", "disconnect").wait().stdout
+
+
+def test_address_of_a_kernel_device_gets_a_clear_error(make_pair):
+    kernel = make_pair("rxe").server
+    server = kernel.run("uroce", "run", "--", "cm_peer", "serve", kernel.address, PORT, check=False)
+    assert server.stdout == "bind: No such device\n"
+    assert f"{kernel.address} is served by one of the kernel's RDMA devices" in server.stderr
+
+
+def test_a_thousand_connections_at_once(pair):
+    server = pair.server.start("cmtime")
+    server.wait_until(lambda: cm.is_listening(pair.server), "its listener")
+    report = pair.client.run("cmtime", "-s", pair.server.address, "-c", 1000).stdout
+    assert "disconnect" in report and "event:" not in report
+    wait_until(lambda: cm.counter(pair.server, "connections") == 0, "time-wait to end")

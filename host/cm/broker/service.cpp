@@ -16,6 +16,15 @@ constexpr size_t kMaxUnread = 1U << 17;
 // Messages from one process before the others get a turn.
 constexpr int kTurn = 16;
 
+// Null if there is none. If the file has gone, the process's own device says so.
+std::unique_ptr<device::Capture> open_capture(const std::string& path) {
+  try {
+    return path.empty() ? nullptr : std::make_unique<device::Capture>(path);
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
 class Service final : public host::Service, private Switchboard::Links, private Network {
  public:
   explicit Service(host::Facilities& facilities)
@@ -74,10 +83,8 @@ class Service final : public host::Service, private Switchboard::Links, private 
 
 void Service::accept(Fd connection, pid_t /*pid*/, const host::Settings& settings) {
   Process process{.socket = std::move(connection), .netdevs = settings.netdevs};
-  if (!settings.options.capture.empty()) {
-    process.capture_path = settings.options.capture;
-    process.capture = std::make_unique<device::Capture>(process.capture_path);
-  }
+  process.capture_path = settings.options.capture;
+  process.capture = open_capture(process.capture_path);
   const uint32_t session = ++last_session_;
   process.watch =
       facilities_.loop().watch(process.socket.get(), [this, session] { serve(session); });

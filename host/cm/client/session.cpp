@@ -6,41 +6,28 @@
 
 #include <cerrno>
 #include <chrono>
-#include <csignal>
 #include <thread>
+#include <utility>
 
 #include "common/error.h"
-#include "host/client/connect.h"
+#include "common/signals_blocked.h"
+#include "host/client/connection.h"
 
 namespace uroce::cm {
 namespace {
 
 using std::chrono::milliseconds;
+using std::chrono::steady_clock;
 
 constexpr milliseconds kBrokerPatience{20000};
 // How often the thread looks whether the application has closed its socket, or tries for a broker.
 constexpr milliseconds kCheckInterval{1000};
+constexpr milliseconds kReconnectInterval{100};
 
 bool await(int socket, short events, milliseconds limit) {
   pollfd wanted{socket, events, 0};
   return poll(&wanted, 1, static_cast<int>(limit.count())) != 0;
 }
-
-// A thread inherits its maker's mask, and signals are the application's business.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_;
-};
 
 }  // namespace
 
@@ -118,10 +105,13 @@ void Session::await_broker() {
 
 void Session::run() noexcept {
   pthread_setname_np(pthread_self(), "uroce-cm");
-  for (;;) {
+  for (steady_clock::time_point next_try;;) {
     try {
       while (read_broker()) {
       }
+      // A broker that keeps hanging up must not make us spin.
+      std::this_thread::sleep_until(
+          std::exchange(next_try, steady_clock::now() + kReconnectInterval));
       reconnect();
     } catch (const std::exception& error) {
       say_once(std::string("the connection manager has lost its broker: ") + error.what());
@@ -155,7 +145,7 @@ void Session::reconnect() {
   Fd socket(std::exchange(socket_, {}).get());
   lock.unlock();
   socket.reset();
-  socket = host::connect_broker(host::Role::kCm, settings_);
+  socket = std::move(host::Connection::open(host::Role::kCm, settings_, true).socket());
   lock.lock();
   socket_ = KnownSocket(socket.get());
   socket.release();
