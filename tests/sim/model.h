@@ -42,12 +42,17 @@ struct Party : End {
 
   Party(Node& owner, uint32_t pair, const Settings& chosen);
   void post_receive(uint32_t cut = 0);
+  // Makes the region's key good, and leaves the window unbound.
+  void renew_keys();
+  // Only while the window is free.
+  void deregister();
 
   Bytes area;
   const Key any_memory;
   const Key region;
-  Key window{};
+  Key window;
   Binding binding = Binding::kFree;
+  bool is_registered = false;
   bool was_stopped = false;  // by the application
 };
 
@@ -102,7 +107,7 @@ class Model {
   std::deque<Record> records_;
   Bytes planned_;                // the peer's area after all that is posted
   Bytes image_;                  // and after the first `executed_`
-  std::optional<Bytes> frozen_;  // and when the peer went down
+  std::optional<Bytes> frozen_;  // and when the peer went down, or deregistered it
   uint32_t executed_ = 0;        // at least this many
   uint32_t completed_ = 0;
   uint32_t next_message_ = 0;

@@ -46,15 +46,16 @@ bool Model::is_within_next() const {
 }
 
 void Model::check_memory() {
-  if (frozen_) return require(same(to_.area, *frozen_), "data landed through a QP that is down");
+  if (frozen_) return require(same(to_.area, *frozen_), "data landed after its QP or key had gone");
   if (settings_.is_reliable()) {
     while (!same(to_.area, image_) && !is_within_next()) execute_next();
   }
-  require(!to_.events.has(IBV_EVENT_QP_ACCESS_ERR) || first_flaw_ != UINT32_MAX,
-          "a good request raised an access error");
+  require(
+      !to_.events.has(IBV_EVENT_QP_ACCESS_ERR) || first_flaw_ != UINT32_MAX || !to_.is_registered,
+      "a good request raised an access error");
   require(!to_.events.has(IBV_EVENT_QP_REQ_ERR), "a good request was found invalid");
   require(!to_.events.has(IBV_EVENT_QP_FATAL), "a QP failed by itself");
-  if (to_.is_down()) frozen_ = to_.area;
+  if (to_.is_down() || !to_.is_registered) frozen_ = to_.area;
 }
 
 // A read may see the writes behind it, up to the first fence.
@@ -92,7 +93,7 @@ bool Model::is_excused(const Record& record, Status status) const {
   const Nanos timeout = settings_.ack_timeout();
   switch (status) {
     case UROCEDV_CQE_LOC_PROT_ERR: return record.flaw == Flaw::kLocalKey;
-    case UROCEDV_CQE_REM_ACCESS_ERR: return record.flaw == Flaw::kRemoteKey;
+    case UROCEDV_CQE_REM_ACCESS_ERR: return record.flaw == Flaw::kRemoteKey || !to_.is_registered;
     case UROCEDV_CQE_RNR_RETRY_EXC_ERR:
       return record.consumes_receive() && settings_.rnr_retries != 7;
     case UROCEDV_CQE_RETRY_EXC_ERR:
@@ -152,7 +153,7 @@ void Model::on_receive_completion(const Cqe& cqe) {
   if (cqe.status != UROCEDV_CQE_SUCCESS) {
     return require(cqe.status == UROCEDV_CQE_WR_FLUSH_ERR && to_.is_down(), "a receive failed");
   }
-  require(!frozen_, "a QP that is down received a message");
+  require(!to_.is_down(), "a QP that is down received a message");
   ++messages_received;
   if (!settings_.is_reliable()) {
     return require(std::any_of(records_.begin(), records_.end(),

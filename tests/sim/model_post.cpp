@@ -30,8 +30,22 @@ Party::Party(Node& owner, uint32_t pair, const Settings& chosen)
     : End(owner, pair, chosen),
       area(noise().end() - settings.area, noise().end()),
       any_memory(node.add_region({kPd, nullptr, 0, SIZE_MAX, IBV_ACCESS_LOCAL_WRITE})),
-      region(
-          node.add_region({kPd, area.data(), address_of(area.data()), area.size(), kAllRights})) {}
+      region(node.add_region({})),
+      window(node.add_window(IBV_MW_TYPE_2)) {}
+
+void Party::renew_keys() {
+  node.keys.invalidate(Key{node.keys.record(window).key.get()}, kPd, {});
+  node.keys.set_region(region,
+                       {kPd, area.data(), address_of(area.data()), area.size(), kAllRights});
+  binding = Binding::kFree;
+  is_registered = true;
+}
+
+void Party::deregister() {
+  node.keys.withdraw(region);
+  binding = Binding::kChanging;
+  is_registered = false;
+}
 
 void Party::post_receive(uint32_t cut) { receives.post(any_memory, settings.area + kGrhSize, cut); }
 

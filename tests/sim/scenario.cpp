@@ -174,6 +174,9 @@ bool Scenario::change_state(Session& session, uint32_t side) {
     return false;
   } else if (random_.percent(mishaps_)) {
     session.stop(side, random_.pick({Ending::kError, Ending::kReset, Ending::kDestroy}));
+  } else if (party.binding == Binding::kFree && random_.percent(mishaps_)) {
+    party.deregister();
+    session.models[1 - side]->check_memory();
   } else if (random_.percent(pauses_)) {
     session.models[side]->hold_back();
     party.move_to(IBV_QPS_SQD);

@@ -19,8 +19,7 @@ void Session::open() {
   for (const uint32_t side : {0U, 1U}) {
     Party& party = parties[side];
     party.open();
-    party.window = party.node.add_window(IBV_MW_TYPE_2);
-    party.binding = Party::Binding::kFree;
+    party.renew_keys();
     party.was_stopped = false;
     models[side].emplace(network_, party, parties[1 - side]);
   }
