@@ -231,7 +231,8 @@ void Requester::start(Psn first) {
 void Requester::stop() {
   cancel();
   qp_.requester_place.leave();
-  if (qp_.link && high_ != acked_) qp_.link->recall(qp_.number);
+  // Even with nothing in flight: a response may have overtaken the link's report.
+  if (qp_.link) qp_.link->recall(qp_.number);
   next_ = begun_ = done_;
   start(Psn(high_));
   release_window();
