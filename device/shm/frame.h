@@ -79,7 +79,8 @@ struct Ring {
   alignas(128) Le64 consumed;
   alignas(128) Le32 is_polled;  // so the other side need not ring
   alignas(128) Frame frames[kFrames];
-  alignas(32768) std::byte data[kDataSize];
+  uint8_t reserved[65536 - 256 - sizeof frames];  // so that the data starts a page of any size
+  std::byte data[kDataSize];
 };
 static_assert(sizeof(Ring) == 65536 + Ring::kDataSize);
 

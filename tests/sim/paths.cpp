@@ -12,9 +12,8 @@ constexpr Nanos kRetryTime = 20 * kMicrosecond;
 constexpr uint32_t kSpan = 256 << 10;
 
 Ring& ring_of(uint32_t side) {
-  static const Mapping mapping = Mapping::anonymous(3 * sizeof(Ring));
-  const uintptr_t skipped = -reinterpret_cast<uintptr_t>(mapping.as()) % alignof(Ring);
-  return reinterpret_cast<Ring*>(mapping.as() + skipped)[side];
+  static const Mapping mapping = Mapping::anonymous(2 * sizeof(Ring));
+  return mapping.as<Ring>()[side];
 }
 
 }  // namespace
