@@ -293,11 +293,11 @@ class Mad {
   uint8_t management_class_ = 0;
   uint8_t class_version_ = 0;
   uint8_t method_ = 0;
-  Be32 status_{};
+  [[maybe_unused]] Be32 status_{};
   Be64 transaction_{};
   Be16 attribute_{};
-  Be16 reserved_{};
-  Be32 modifier_{};
+  [[maybe_unused]] Be16 reserved_{};
+  [[maybe_unused]] Be32 modifier_{};
   Body body_{};
 };
 static_assert(sizeof(Mad) == 256);

@@ -16,7 +16,7 @@ namespace uroce::cm {
 constexpr Nanos kEarlyRequestGrace = 250 * kMillisecond;
 constexpr size_t kMaxEarlyRequests = 1024;
 
-class Switchboard : private Manager::Host {
+class Switchboard final : private Manager::Host {
  public:
   // Neither may call the switchboard. A session may be 0, or one that has ended.
   class Links {
