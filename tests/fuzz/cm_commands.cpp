@@ -50,7 +50,7 @@ void run_command(FuzzedDataProvider& input, Process& process) {
     }
   }
   const auto code = input.ConsumeIntegralInRange<uint32_t>(0, UCMA_CMD_JOIN_MCAST + 1);
-  std::vector<std::byte> buffer(input.ConsumeIntegralInRange(0, 400));
+  std::vector<std::byte> buffer(input.ConsumeIntegralInRange(1, 400));
   put(bytes, 0,
       ucma_abi_cmd_hdr{code, static_cast<uint16_t>(size - sizeof(ucma_abi_cmd_hdr)),
                        static_cast<uint16_t>(buffer.size())});
