@@ -36,7 +36,7 @@ def test_signals_pass_through_and_nothing_is_left(host, node, number):
 
 
 def test_the_command_inherits_nothing_of_ours(host, node):
-    script = "ls /proc/$$/fd; grep '^Sig[BI]' /proc/$$/status"
+    script = "ls /proc/$$/fd; exec grep '^Sig[BI]' /proc/self/status"
     assert node.run("sh", "-c", script).stdout == host.run("sh", "-c", script).stdout
 
 
@@ -151,3 +151,20 @@ def test_completion(host, source, line, offers):
     script = (source / "tools/uroce.bash").read_text() + """
         COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _uroce uroce; echo "${COMPREPLY[@]}" """
     assert set(host.run("bash", "-c", script, "bash", *line.split()).stdout.split()) == set(offers)
+
+
+def test_an_address_with_no_grh(make_pair):
+    argv = ["ibv_rc_pingpong", "-e"]
+    server, _ = make_pair("local").run(argv, [*argv, "localhost"], check=False)
+    assert server.status != 0 and len(re.findall("^uroce: .*GRH", server.stderr, re.M)) == 1
+
+
+def test_two_hosts_that_forgot_netdev(make_pair):
+    pair = make_pair("ipv4")
+    pair.server.options = pair.client.options = []
+    argv = ["ibv_rc_pingpong", "-e", "-g", 0]
+    server = pair.server.start(*argv)
+    server.wait_until(lambda: pair.server.listens(18515), "its port")
+    client = pair.client.run(*argv, pair.server.ipv4, check=False)
+    assert client.status != 0
+    assert re.search("^uroce: .*--netdev", server.stderr + client.stderr, re.M)

@@ -86,12 +86,10 @@ def test_each_interface_gets_a_device_with_its_own_guid(host):
         "uroce0": "000000fffe000007", "uroce1": "000000fffd000007"}
 
 
-def test_the_kernels_devices_stay_visible(host, node):
-    host.run("sh", "-ec", """mount -t tmpfs tmpfs /sys/class; cd /sys/class
-             mkdir -p infiniband/real0 infiniband_verbs/uverbs0
-             echo real0 > infiniband_verbs/uverbs0/ibdev""", uid=0)
-    assert node.run("ls", "/sys/class/infiniband").stdout.split() == ["real0", "uroce0"]
-    assert node.run("cat", "/sys/class/infiniband_verbs/uverbs0/ibdev").stdout == "real0\n"
+def test_the_kernels_devices_stay_visible(make_pair):
+    listed = make_pair("rxe").server.run("uroce", "run", "ibv_devinfo").stdout
+    assert sorted(re.findall(r"hca_id:\s+(\w+)", listed)) == ["rxe0", "uroce0"]
+    assert listed.count("PORT_ACTIVE") == 2
 
 
 def test_starting_the_broker_does_not_disturb_the_program(host):
