@@ -30,6 +30,13 @@ class BiasedLock {
     return seat != nullptr ? seat->thread == self() : state_.load(std::memory_order_relaxed) == 0;
   }
 
+  // A hint: whether some thread is inside just now.
+  bool seems_held() const {
+    const Seat* seat = favoured_.load(std::memory_order_relaxed);
+    return state_.load(std::memory_order_relaxed) != 0 ||
+           (seat != nullptr && seat->inside.load(std::memory_order_relaxed));
+  }
+
   // What a Guard does, for a holder that spans calls. leave() takes what enter() returned.
   std::atomic<bool>* enter() {
     Seat* seat = favoured_.load(std::memory_order_acquire);

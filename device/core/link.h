@@ -42,7 +42,8 @@ class Link : public std::enable_shared_from_this<Link> {
   virtual bool shortcut(const Packet& /*request*/, Buffers /*local*/, bool /*awaited*/) {
     return false;
   }
-  // The QP has given up its requests in flight, so the link must not report on them.
+  // The QP has given up what it has in flight: the link must not report on it, or read its
+  // buffers, after this.
   virtual void recall(Qpn /*source*/) {}
   // Whether a silence is known to be a living peer that has not had its turn on a CPU.
   virtual bool peer_is_behind(Qpn /*source*/) { return false; }
@@ -68,6 +69,8 @@ struct Arrival {
   bool link_acknowledges = false;
   // The link can offer the packet again soon, which beats an RNR NAK or a drop.
   bool can_wait = false;
+  // How many leading bytes the link has put where foresee() said. `payload` holds the rest.
+  uint32_t placed = 0;
 };
 
 enum class Verdict : uint8_t {
@@ -76,10 +79,17 @@ enum class Verdict : uint8_t {
   kWait,      // only if `can_wait`: the application is about to post a receive
 };
 
+struct Foresight {
+  std::byte* place = nullptr;   // where the whole payload will go, if that is known
+  bool is_out_of_turn = false;  // the payload will not be looked at
+};
+
 // Where a link hands what it receives.
 class Sink {
  public:
   virtual Verdict deliver(const Arrival& arrival) = 0;
+  // For an RC run from this host. `ahead` whole messages like it, which were foreseen, come first.
+  virtual Foresight foresee(const Packet& /*packet*/, uint32_t /*ahead*/) { return {}; }
 
  protected:
   ~Sink() = default;

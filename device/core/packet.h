@@ -54,6 +54,8 @@ struct Packet {
     kInvalidate = 8,
     kSolicited = 16,
     kAckRequest = 32,  // on the run's final packet
+    // The payload is in an MR, and the QP will be retried or recalled, so a link may lend it.
+    kLendable = 64,
   };
 
   Service service{};

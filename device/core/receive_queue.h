@@ -31,9 +31,17 @@ class ReceiveQueue {
   }
 
   bool take(Receive& receive) {
-    if (waiting() == 0) [[unlikely]]
+    if (!peek(0, receive)) [[unlikely]]
       return false;
-    const auto* wqe = static_cast<const urocedv_recv_wqe*>(urocedv_ring_entry(&ring_, taken_++));
+    ++taken_;
+    return true;
+  }
+
+  bool peek(uint32_t position, Receive& receive) const {
+    if (waiting() <= position) [[unlikely]]
+      return false;
+    const auto* wqe =
+        static_cast<const urocedv_recv_wqe*>(urocedv_ring_entry(&ring_, taken_ + position));
     const uint32_t control = urocedv_from_le32(wqe->control);
     receive.tag = urocedv_recv_wqe_tag_of(control);
     receive.count = urocedv_recv_wqe_segments_of(control);

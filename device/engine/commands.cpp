@@ -12,11 +12,10 @@ using Pause = Engine::Pause;
 // Takes a region from the lanes and from peers. Nothing lands in it afterwards.
 void withdraw(Engine& engine, Key key) {
   engine.keys.withdraw(key);
-  engine.await_copies();
   const KeyRecord& record = engine.keys.record(key);
-  if (record.file_offset.get() == 0) return;
-  engine.directory.release(
-      reinterpret_cast<std::byte*>(static_cast<uintptr_t>(record.memory.get())));
+  const auto* memory = reinterpret_cast<std::byte*>(static_cast<uintptr_t>(record.memory.get()));
+  engine.await_copies(memory, record.length.get());
+  if (record.file_offset.get() != 0) engine.directory.release(memory);
 }
 
 }  // namespace

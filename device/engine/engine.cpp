@@ -76,8 +76,8 @@ void Engine::apply_port(Qp& qp) {
   qp.fabric.state_changed(qp);
 }
 
-void Engine::await_copies() const {
-  for_each_lane([](Lane& lane) { lane.shm.await_copies(); });
+void Engine::await_copies(const std::byte* memory, uint64_t length) const {
+  for_each_lane([&](Lane& lane) { lane.shm.await_copies(memory, length); });
 }
 
 void Engine::members(const Gid& group, std::vector<Slot>& slots) {

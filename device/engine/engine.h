@@ -45,7 +45,7 @@ class Engine final : Host::Listener {
   // A lane of `mask` if it names any, so that queues stay unshared; or else the emptiest.
   Lane& choose_lane(uint32_t mask);
   void apply_port(Qp& qp);
-  void await_copies() const;
+  void await_copies(const std::byte* memory = nullptr, uint64_t length = 0) const;
 
   // For a lane that is running.
   void members(const Gid& group, std::vector<Slot>& slots);

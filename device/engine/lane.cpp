@@ -153,6 +153,11 @@ Verdict Lane::deliver(const Arrival& arrival) {
   return verdict;
 }
 
+Foresight Lane::foresee(const Packet& packet, uint32_t ahead) {
+  Qp* qp = find(packet.destination);
+  return qp != nullptr ? qp->foresee(packet, ahead) : Foresight{.is_out_of_turn = true};
+}
+
 Verdict Lane::bound_wait(const Arrival& arrival) {
   const Nanos now = monotonic_now();
   if (awaited_ == Qpn{} || now - awaited_since_ > kWaitPeriod) {

@@ -39,8 +39,12 @@ class Lane final : public Fabric, public Sink, public Acceptor {
   }
   // Leaves the lane to the progress thread, and arms `cq` if there is one.
   void hand_back(Cq* cq, bool solicited_only);
-  // For the progress thread: one round of work, and then what to sleep on. True if anything moved.
-  bool serve(Nanos now);
+  // For the progress thread: one round of work, and then what to sleep on.
+  struct Served {
+    bool moved = false;
+    bool completed = false;  // so the application is about to want a CPU
+  };
+  Served serve(Nanos now);
   Nanos rest(Nanos now, std::vector<int>& sockets);
   void on_connections_readable();
   // Counts the application's calls while the thread serves.
@@ -66,6 +70,7 @@ class Lane final : public Fabric, public Sink, public Acceptor {
   std::shared_ptr<Link> link_to(const Address& address, Qpn target);
 
   Verdict deliver(const Arrival& arrival) override;
+  Foresight foresee(const Packet& packet, uint32_t ahead) override;
   void on_accepted(Qpn requester, Psn end) override;
   bool aim(Qp& qp, uint32_t ah, Qpn target) override;
   void state_changed(Qp& qp) override;

@@ -133,20 +133,20 @@ void Lane::hand_back(Cq* cq, bool solicited_only) {
   wake(engine.directory.waker());
 }
 
-bool Lane::serve(Nanos now) {
+Lane::Served Lane::serve(Nanos now) {
   const bool was_driven = is_driven();
   if (was_driven) {
-    if (now < tick_at_) return false;
+    if (now < tick_at_) return {};
     tick_at_ = now + kTick;
     if (const uint32_t count = polls();
-        count - std::exchange(polls_at_tick_, count) >= kPollsInTick) {
-      return false;
+        count - std::exchange(polls_at_tick_, count) >= kPollsInTick || lock.seems_held()) {
+      return {};
     }
   }
   const BiasedLock::Guard guard(lock);
   if (is_driven()) {
     // The application may have taken over, or come back, while this thread waited for the lock.
-    if (!was_driven || polls() - polls_at_tick_ >= kPollsInTick) return false;
+    if (!was_driven || polls() - polls_at_tick_ >= kPollsInTick) return {};
     stop_driving(now);
   }
   if (thread_due_ != 0) shm.record().asleep.store(0);
@@ -155,13 +155,14 @@ bool Lane::serve(Nanos now) {
   if (shm.needs_retry()) shm.on_readable();
   const bool is_unwatched = completions != completions_at_poll_ || polls() == polls_when_served_;
   const uint32_t passive = passive_requests;
+  const uint32_t made = completions;
   hold_completions();
   const bool moved = run_once(true, Flush::kAll);
   run_timers();
   flush(Flush::kAll);
   release_completions();
   if (passive != passive_requests && is_unwatched) served_until_ = now + kServeOn;
-  return moved;
+  return {moved, completions != made};
 }
 
 Nanos Lane::rest(Nanos now, std::vector<int>& sockets) {

@@ -68,7 +68,11 @@ void Progress::run() {
 
 bool Progress::serve(Nanos now) {
   bool moved = false;
-  engine_.for_each_lane([&](Lane& lane) { moved |= lane.serve(now); });
+  engine_.for_each_lane([&](Lane& lane) {
+    const Lane::Served served = lane.serve(now);
+    moved |= served.moved;
+    has_completed_ |= served.completed;
+  });
   return moved;
 }
 
@@ -82,6 +86,7 @@ uint32_t Progress::visits() const {
 void Progress::work() {
   const Nanos start = monotonic_now();
   bool has_moved = std::exchange(is_busy_, false);
+  has_completed_ = false;
   Nanos spinning_since = kNever;
   uint32_t visits_before = 0;
   for (Nanos now = start; now - start < kLongestWork; now = monotonic_now()) {
@@ -89,7 +94,7 @@ void Progress::work() {
       if (spinning_since != kNever) spin_penalty_ = 0;
       spinning_since = kNever;
       has_moved = true;
-    } else if (!has_moved) {
+    } else if (!has_moved || has_completed_) {
       return;
     } else if (spins_to_skip_ != 0) {
       --spins_to_skip_;

@@ -34,6 +34,7 @@ class Progress {
   // doubles the number of chances that are then passed up.
   uint32_t spins_to_skip_ = 0;
   uint32_t spin_penalty_ = 0;
+  bool has_completed_ = false;
   bool is_busy_ = false;
   std::thread thread_;
 };

@@ -18,9 +18,12 @@ Connection::Rings::Rings(const Endpoint& own, int file, bool made_here)
 
 Connection::Connection(const Endpoint& own, uint32_t id, Fd socket,
                        std::optional<Slot> connected_to)
-    : number(id), own_(own), socket_(std::move(socket)) {
+    : number(id),
+      own_(own),
+      socket_(std::move(socket)),
+      peer_copy_(own.directory.layout().lanes[own.lane].copies[id]) {
   // Its last user may have died in a copy.
-  own.directory.layout().lanes[own.lane].copies[id] = {};
+  peer_copy_ = {};
   if (!connected_to) return;
   slot_ = *connected_to;
   const Fd file = make_shared_file("uroce-rings", 2 * sizeof(Ring));
@@ -52,6 +55,8 @@ bool Connection::on_hello(const Hello& hello, std::vector<Fd>& fds) {
     rings_.emplace(own_, fds[2].get(), false);
     greet(-1);
   }
+  peer_->watch(rings_->out.is_polled);
+  rings_->consumer.take_loans(*peer_, peer_copy_);
   return true;
 }
 
@@ -62,6 +67,20 @@ bool Connection::on_readable() {
   if (size < 0 && errno == EMFILE) fail_errno("take a peer's descriptors");
   return size < 0 ? errno == EAGAIN || errno == EINTR
                   : size == sizeof hello && on_hello(hello, fds);
+}
+
+void Connection::recall(Qpn source) {
+  producer().recall(source);
+  if (producer().lender.revoke([&](const Loan& loan) { return loan.source == source; })) {
+    await_copy(peer_copy_);
+  }
+}
+
+void Connection::recall(const std::byte* memory, uint64_t length) {
+  producer().lender.revoke([&](const Loan& loan) {
+    return loan.memory >= memory && static_cast<uint64_t>(loan.memory - memory) < length;
+  });
+  await_copy(peer_copy_);
 }
 
 void Connection::abandon() noexcept {

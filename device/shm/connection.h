@@ -38,16 +38,25 @@ class Connection {
   // Takes what has come, and reaps what has been consumed. True if anything moved.
   bool service(Sink& sink, Acceptor& acceptor) {
     bool moved = rings_->producer.reap(acceptor);
-    if (has_frame()) {
+    if (rings_->producer.lender.has_loans() && peer_) moved |= rings_->producer.lender.help(*peer_);
+    if (polls_to_skip_ != 0) {
+      --polls_to_skip_;
+    } else if (has_frame()) {
       const Consumer::Taken taken = rings_->consumer.take(sink);
       if (taken.report) notify();
       moved |= taken.any;
+      // Each look at the frame that a busy producer is about to write takes the line from it.
+      if (taken.streaming && !has_frame()) polls_to_skip_ = kPollsBehindStream;
     }
     return moved;
   }
   bool has_frame() const { return rings_->consumer.has_frame(); }
-  bool peer_is_polling() const { return rings_->out.is_polled.load(__ATOMIC_RELAXED) != 0; }
+
   void set_polled(bool polled) { rings_->in.is_polled.exchange(polled ? 1 : 0); }
+
+  // After each of these, the peer neither reads the buffers that were lent nor is reading them.
+  void recall(Qpn source);
+  void recall(const std::byte* memory, uint64_t length);
 
   Producer& producer() { return rings_->producer; }
   // Null until it has answered.
@@ -66,6 +75,8 @@ class Connection {
   Nanos cooled_at = 0;
 
  private:
+  static constexpr uint8_t kPollsBehindStream = 24;
+
   struct Rings {
     Rings(const Endpoint& own, int file, bool made_here);
     Mapping mapping;
@@ -86,7 +97,9 @@ class Connection {
 
   const Endpoint& own_;
   Fd socket_;
+  CopyRecord& peer_copy_;  // its copy to or from this process
   Slot slot_{};
+  uint8_t polls_to_skip_ = 0;
   std::optional<Peer> peer_;
   std::optional<Rings> rings_;
 };

@@ -7,23 +7,7 @@ namespace {
 constexpr uint32_t kFramesInBatch = 32;
 constexpr uint32_t kBytesInBatch = 128 << 10;
 
-}  // namespace
-
-// Null if the payload would lie outside the ring.
-const std::byte* Consumer::data(Frame& frame, uint32_t length) const {
-  const uint64_t offset = frame.data_offset().load(__ATOMIC_RELAXED);
-  return offset <= Ring::kDataSize && length <= Ring::kDataSize - offset ? ring_.data + offset
-                                                                         : nullptr;
-}
-
-Verdict Consumer::take_one(Frame& frame, uint32_t notes, uint32_t length, Sink& sink) {
-  if ((notes & Frame::kRoute) != 0) [[unlikely]] {
-    RouteRecord record{};
-    if (const std::byte* from = data(frame, sizeof record))
-      std::memcpy(&record, from, sizeof record);
-    route_ = record.to_route(Route::kAnyPort);
-    return Verdict::kAccepted;
-  }
+Packet decode(const Frame& frame, uint32_t notes, uint32_t length) {
   const uint32_t mtu_code = (notes & Frame::kMtuMask) >> 24;
   const uint32_t selector = frame.selector.get();
   Packet packet{.service = static_cast<Service>(frame.service),
@@ -42,49 +26,164 @@ Verdict Consumer::take_one(Frame& frame, uint32_t notes, uint32_t length, Sink& 
     packet.key = frame.remote.key.get();
     packet.dma_length = frame.remote.dma_length.get();
     packet.address = frame.remote.address.get();
-    packet.swap_add = frame.remote.operands[0].get();
+    packet.swap_add = frame.remote.operands[0].load(__ATOMIC_RELAXED);
     packet.compare = frame.remote.operands[1].get();
   }
-  const std::byte* payload = length <= Frame::inline_room(packet.operation)
-                                 ? frame.inline_payload(packet.operation)
-                                 : data(frame, length);
-  if (payload == nullptr || packet.service > Service::kXrc ||
-      packet.operation > Operation::kAtomicAcknowledge) [[unlikely]] {
-    ++counters_.drop_malformed;
-    return Verdict::kDone;
-  }
-  const bool from_wire = mtu_code == 0;
+  return packet;
+}
+
+bool can_be_loan(const Packet& packet) {
+  return packet.service == Service::kRc && packet.mtu != 0 && packet.length >= kShortestLoan &&
+         packet.length <= kLongestLoan &&
+         (packet.operation <= Operation::kWrite || packet.operation == Operation::kReadResponse);
+}
+
+// Whether `next` is a whole message that can be placed before `last` has been delivered.
+bool follows(const Packet& last, const Packet& next) {
+  // A write with immediate data may yet find no receive, and then nothing after it may land.
+  const bool may_fail = last.has(Packet::kInvalidate) ||
+                        (last.operation == Operation::kWrite && last.has(Packet::kImmediate));
+  return can_be_loan(next) && last.has(Packet::kOnly) && next.has(Packet::kOnly) && !may_fail &&
+         next.operation == last.operation && next.destination == last.destination &&
+         next.source == last.source && next.mtu == last.mtu &&
+         next.psn == last.psn + packet_count(last.length, last.mtu);
+}
+
+// Two cores fill a batch, so its pieces keep their order only if they are split alike.
+bool clashes(const Borrower::Piece& a, const Borrower::Piece& b) {
+  const bool is_same = a.destination == b.destination && a.length == b.length;
+  return !is_same && a.destination < b.destination + b.length &&
+         b.destination < a.destination + a.length;
+}
+
+}  // namespace
+
+// Null if the payload would lie outside the ring.
+const std::byte* Consumer::data(Frame& from, uint32_t length) const {
+  const uint64_t offset = from.data_offset().load(__ATOMIC_RELAXED);
+  return offset <= Ring::kDataSize && length <= Ring::kDataSize - offset ? ring_.data + offset
+                                                                         : nullptr;
+}
+
+Verdict Consumer::offer(Sink& sink, const Packet& packet, uint32_t notes, const std::byte* payload,
+                        uint32_t placed) {
+  const bool from_wire = packet.mtu == 0;
   const bool link_acknowledges = !from_wire && !sends_acks_ && (notes & Frame::kWantsAck) == 0;
   const Verdict verdict =
-      sink.deliver({packet, route_, payload, from_wire, link_acknowledges, true});
+      sink.deliver({packet, route_, payload, from_wire, link_acknowledges, true, placed});
   // The producer looks for no mark on a response, and an ACK packet must not be pre-empted.
   if (verdict == Verdict::kDone && is_response(packet.operation)) return Verdict::kAccepted;
   return verdict == Verdict::kAccepted && !link_acknowledges ? Verdict::kDone : verdict;
 }
 
+// Copies this loan and those that can go with it. Returns how many, or 0 if this one failed.
+uint32_t Consumer::place_batch(const Packet& first, std::byte* place, Sink& sink) {
+  std::array<Borrower::Piece, kMostCopyRanges> pieces;
+  pieces[0] = {frame(next_).data_offset().get(), place, first.length};
+  uint32_t count = 1;
+  uint32_t total = first.length;
+  for (Packet last = first; count < pieces.size() && is_published(next_ + count); ++count) {
+    Frame& from = frame(next_ + count);
+    const uint32_t notes = from.source.get();
+    const Packet packet = decode(from, notes, from.length.get());
+    if ((notes & Frame::kLoan) == 0 || !follows(last, packet)) break;
+    total += packet.length;
+    const Borrower::Piece piece{from.data_offset().get(), sink.foresee(packet, count).place,
+                                packet.length};
+    if (total > kLongestLoan || piece.destination == nullptr ||
+        std::any_of(&pieces[0], &pieces[count],
+                    [&](const auto& other) { return clashes(other, piece); })) {
+      break;
+    }
+    pieces[count] = piece;
+    last = packet;
+  }
+  if (!borrower_->fetch(next_, {pieces.data(), count})) {
+    count = count > 1 && borrower_->fetch(next_, {pieces.data(), 1}) ? 1 : 0;
+  }
+  counters_.direct_copies += count;
+  for (uint32_t i = 0; i < count; ++i) counters_.direct_bytes += pieces[i].length;
+  return count;
+}
+
+Verdict Consumer::take_loan(const Packet& packet, uint32_t notes, Sink& sink) {
+  if (!borrower_ || !can_be_loan(packet)) {
+    ++counters_.drop_malformed;
+    placed_ = 0;
+    return Verdict::kDone;
+  }
+  const uint64_t tail = frame(next_).loan_tail().load();
+  const auto last = static_cast<std::byte>(tail);
+  if (placed_ == 0) {
+    const Foresight sight = sink.foresee(packet, 0);
+    if (sight.is_out_of_turn) return offer(sink, packet, notes, nullptr);
+    if (sight.place != nullptr) placed_ = place_batch(packet, sight.place, sink);
+  }
+  if (placed_ != 0) {
+    const Verdict verdict = offer(sink, packet, notes, &last, packet.length - 1);
+    placed_ = verdict == Verdict::kAccepted ? placed_ - 1 : 0;
+    return verdict;
+  }
+  // The transport sorts out a scatter list, or what is wrong with the destination.
+  const Borrower::Piece piece{frame(next_).data_offset().get(), borrower_->scratch(),
+                              packet.length};
+  if (!borrower_->fetch(next_, {&piece, 1})) {
+    // As if it were lost. A retry comes through the ring, where a bad source gets its error.
+    ++counters_.drop_unreachable;
+    return Verdict::kDone;
+  }
+  piece.destination[packet.length - 1] = last;
+  return offer(sink, packet, notes, piece.destination);
+}
+
+Verdict Consumer::take_one(uint32_t notes, uint32_t length, Sink& sink) {
+  Frame& from = frame(next_);
+  const Packet packet = decode(from, notes, length);
+  if ((notes & (Frame::kRoute | Frame::kLoan)) != 0) [[unlikely]] {
+    if ((notes & Frame::kLoan) != 0) return take_loan(packet, notes, sink);
+    RouteRecord record{};
+    if (const std::byte* bytes = data(from, sizeof record))
+      std::memcpy(&record, bytes, sizeof record);
+    route_ = record.to_route(Route::kAnyPort);
+    return Verdict::kAccepted;
+  }
+  const std::byte* payload = length <= Frame::inline_room(packet.operation)
+                                 ? from.inline_payload(packet.operation)
+                                 : data(from, length);
+  if (payload == nullptr || packet.service > Service::kXrc ||
+      packet.operation > Operation::kAtomicAcknowledge) [[unlikely]] {
+    ++counters_.drop_malformed;
+    return Verdict::kDone;
+  }
+  return offer(sink, packet, notes, payload);
+}
+
 Consumer::Taken Consumer::take(Sink& sink) {
   const uint32_t first = next_;
   uint32_t all_notes = 0;
+  uint32_t notes = 0;
   uint64_t bytes = 0;
+  placed_ = 0;
   do {
-    Frame& frame = ring_.frames[next_ % Ring::kFrames];
-    const uint32_t notes = frame.source.load(__ATOMIC_RELAXED);
-    const uint32_t length = frame.length.load(__ATOMIC_RELAXED);
-    const Verdict verdict = take_one(frame, notes, length, sink);
+    Frame& from = frame(next_);
+    notes = from.source.load(__ATOMIC_RELAXED);
+    const uint32_t length = from.length.load(__ATOMIC_RELAXED);
+    const Verdict verdict = take_one(notes, length, sink);
     if (verdict != Verdict::kAccepted) [[unlikely]] {
       if (verdict == Verdict::kWait) break;
-      frame.stamp.store((next_ + 1) ^ Frame::kRefused);
+      from.stamp.store((next_ + 1) ^ Frame::kRefused);
       ++refusals_;
     }
     ++next_;
     all_notes |= notes;
     bytes += length;
-  } while (next_ - first < kFramesInBatch && bytes < kBytesInBatch && has_frame());
+  } while (next_ - first < kFramesInBatch && (bytes < kBytesInBatch || placed_ != 0) &&
+           has_frame());
   if (next_ == first) return {};
   ring_.consumed.store(uint64_t{refusals_} << 32 | next_);
   counters_.shm_frames_received += next_ - first;
   counters_.shm_bytes_received += bytes;
-  return {true, (all_notes & Frame::kReport) != 0};
+  return {true, (all_notes & Frame::kReport) != 0, (notes & Frame::kStreaming) != 0};
 }
 
 }  // namespace uroce::device

@@ -7,6 +7,7 @@
 #include "common/mapping.h"
 #include "device/core/counters.h"
 #include "device/core/keys.h"
+#include "device/shm/frame.h"
 #include "device/wire/parting_word.h"
 
 namespace uroce::device {
@@ -27,12 +28,12 @@ struct QpRecord {
 struct CopyRecord {
   Le32 sequence;  // odd during a copy
   Le32 thread;
-  // The copier's own struct iovec. The kernel reads it from here, so zeroing it cancels a copy
-  // whose thread was stopped after its checks.
-  Le64 range[2];
-  uint8_t reserved[104];
+  // The copier's own array of struct iovec. The kernel reads it from here, so zeroing it cancels a
+  // copy whose thread was stopped after its checks.
+  Le64 ranges[2 * kMostCopyRanges];
+  uint8_t reserved[56];
 };
-static_assert(sizeof(CopyRecord) == 128);
+static_assert(sizeof(CopyRecord) == 320);
 
 struct LaneRecord {
   Le64 rung;    // a bit for each connection number, modulo 64, that has news
@@ -44,7 +45,7 @@ struct LaneRecord {
   CopyRecord copies[kMaxConnections];
   QpRecord qps[kQpsPerSlot];
 };
-static_assert(sizeof(LaneRecord) == 128 + 512 + 1024 + 262144 + 262144);
+static_assert(sizeof(LaneRecord) == 128 + 512 + 1024 + 320 * 2048 + 262144);
 
 struct DirectoryLayout {
   // The progress thread. Copies aim at it, not at the process: an exec ends it.

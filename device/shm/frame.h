@@ -12,10 +12,12 @@ namespace uroce::device {
 struct alignas(64) Frame {
   // The top byte of `source`.
   enum Note : uint32_t {
-    kMtuMask = 7U << 24,   // as enum ibv_mtu, or 0 for a packet that came from the wire
-    kReport = 1U << 27,    // the producer wants waking when this is consumed
-    kWantsAck = 1U << 28,  // being consumed is not enough: the requester needs an ACK packet
-    kRoute = 1U << 29,     // holds no packet, but the RouteRecord of those that follow
+    kMtuMask = 7U << 24,    // as enum ibv_mtu, or 0 for a packet that came from the wire
+    kReport = 1U << 27,     // the producer wants waking when this is consumed
+    kWantsAck = 1U << 28,   // being consumed is not enough: the requester needs an ACK packet
+    kRoute = 1U << 29,      // holds no packet, but the RouteRecord of those that follow
+    kLoan = 1U << 30,       // its payload is still in the producer's memory
+    kStreaming = 1U << 31,  // many frames before it are not yet known to be consumed
   };
   struct Remote {
     Le32 key;
@@ -47,7 +49,11 @@ struct alignas(64) Frame {
   std::byte* inline_payload(Operation op) {
     return reinterpret_cast<std::byte*>(this + 1) - inline_room(op);
   }
+  // For a loan, the payload's address.
   Le64& data_offset() { return remote.operands[1]; }
+  // A loan's last byte, or kRevoked.
+  Le64& loan_tail() { return remote.operands[0]; }
+  static constexpr uint64_t kRevoked = 0x100;
 };
 static_assert(sizeof(Frame) == 64);
 
@@ -69,17 +75,31 @@ struct RouteRecord {
 };
 static_assert(sizeof(RouteRecord) == 40);
 
+constexpr uint32_t kMostCopyRanges = 16;
+
+// The borrower's offer of half of a batch of loans.
+struct Share {
+  enum Stage : uint32_t { kIdle, kOffered, kTaken, kDone };
+
+  Le64 state;  // the first frame's index, above the stage
+  Le32 count;
+  Le32 reserved;
+  Le64 destinations[kMostCopyRanges];
+};
+
 struct Ring {
   static constexpr uint32_t kFrames = 512;
   // Larger than a core's own cache. A line that has left the producer's for the shared one is
   // read several times faster than one that must be taken from it.
   static constexpr uint32_t kDataSize = 4 << 20;
 
-  // The consumer writes both. The first counts frames consumed and, in its top half, refused.
+  // The consumer writes these. The first counts frames consumed and, in its top half, refused.
   alignas(128) Le64 consumed;
   alignas(128) Le32 is_polled;  // so the other side need not ring
+  Le32 takes_loans;
+  alignas(128) Share share;
   alignas(128) Frame frames[kFrames];
-  uint8_t reserved[65536 - 256 - sizeof frames];  // so that the data starts a page of any size
+  uint8_t reserved[65536 - 512 - sizeof frames];  // so that the data starts a page of any size
   std::byte data[kDataSize];
 };
 static_assert(sizeof(Ring) == 65536 + Ring::kDataSize);

@@ -47,10 +47,6 @@ uint32_t own_thread(uint64_t process) {
   return cache.second;
 }
 
-void* as_pointer(uint64_t address) {
-  return reinterpret_cast<void*>(static_cast<uintptr_t>(address));
-}
-
 }  // namespace
 
 Peer::Peer(const Hello& hello, Fd directory, Fd waker, const DirectoryLayout& own)
@@ -101,8 +97,7 @@ std::optional<Peer::Target> Peer::check(const Packet& request) const {
   const QpRecord& qp = lane_.qps[index_of(request.destination)];
   const KeyRecord& key = layout_.keys[index_of(Key{request.key})];
   const uint32_t state = qp.state.load() - 1;
-  const uint32_t thread = layout_.thread.load();
-  if (thread == 0 || state < IBV_QPS_RTR || state > IBV_QPS_SQD ||
+  if (layout_.thread.load() == 0 || state < IBV_QPS_RTR || state > IBV_QPS_SQD ||
       qp.peer.get() != raw(request.source) || (qp.rights.get() & right) == 0 ||
       qp.mtu.get() != request.mtu || !key.is(KeyKind::kRegion) ||
       !key.grants({Key{request.key}, qp.pd.get(), request.address, request.dma_length, right})) {
@@ -110,14 +105,14 @@ std::optional<Peer::Target> Peer::check(const Packet& request) const {
   }
   const uint64_t start = key.file_offset.get();
   return Target{key.locate(request.address),
-                start != 0 ? start + (request.address - key.iova.get()) : 0, thread};
+                start != 0 ? start + (request.address - key.iova.get()) : 0};
 }
 
 bool Peer::may_copy() {
   if (!may_copy_) {
     Le64 cookie(0);
     const iovec local{&cookie, sizeof cookie};
-    const iovec remote{as_pointer(layout_.cookie_address.get()), sizeof cookie};
+    const iovec remote = remote_range(layout_.cookie_address.get(), sizeof cookie);
     may_copy_ =
         shares_pids_ &&
         process_vm_readv(static_cast<pid_t>(layout_.thread.load()), &local, 1, &remote, 1, 0) > 0 &&
@@ -145,52 +140,55 @@ std::byte* Peer::map(uint64_t file_offset, uint32_t length) {
   return found->second.as() + (file_offset - start);
 }
 
-bool Peer::copy_by_kernel(const Packet& request, const Target& target, Buffers local) {
-  std::array<iovec, kMaxSge + 1> pieces;
-  size_t count = 0;
-  // The last byte is a piece of its own, so that it lands last.
-  for (uint32_t left = request.dma_length; left != 0;) {
-    const Buffer piece = local.take(std::max(left - 1, 1U));
-    if (piece.data == nullptr) return false;
-    pieces[count++] = {piece.data, piece.length};
-    left -= piece.length;
-  }
-  const auto call = request.operation == Operation::kRead ? process_vm_readv : process_vm_writev;
-  const ssize_t copied = call(static_cast<pid_t>(target.thread), pieces.data(), count,
-                              reinterpret_cast<const iovec*>(copy_.range), 1, 0);
-  if (copied < 0 && (errno == EPERM || errno == ENOSYS)) may_copy_ = false;
-  return copied == static_cast<ssize_t>(request.dma_length);
+uint32_t Peer::announce(std::span<const iovec> remote) {
+  std::memcpy(static_cast<void*>(copy_.ranges), remote.data(), remote.size_bytes());
+  copy_.thread.set(own_thread(own_cookie_));
+  const uint32_t sequence = copy_.sequence.get() | 1;
+  copy_.sequence.exchange(sequence);
+  return sequence;
+}
+
+bool Peer::call_kernel(Direction direction, std::span<const iovec> local, size_t ranges) {
+  const int saved = errno;
+  const auto call = direction == kRead ? process_vm_readv : process_vm_writev;
+  const auto thread = static_cast<pid_t>(layout_.thread.load(__ATOMIC_SEQ_CST));
+  ssize_t left = thread == 0 ? -1
+                             : call(thread, local.data(), local.size(),
+                                    reinterpret_cast<const iovec*>(copy_.ranges), ranges, 0);
+  if (thread == 0 || (left < 0 && (errno == EPERM || errno == ENOSYS))) may_copy_ = false;
+  errno = saved;
+  for (const iovec& piece : local) left -= static_cast<ssize_t>(piece.iov_len);
+  return left == 0;
 }
 
 bool Peer::copy(const Packet& request, Buffers local) {
   const std::optional<Target> target = check(request);
   if (!target) return false;
-  Buffers rest = local;
-  const Buffer first = rest.take(request.dma_length);
-  std::byte* mapped =
-      is_mapped(request) && first.data != nullptr && first.length == request.dma_length
-          ? map(target->file_offset, first.length)
-          : nullptr;
-  if (mapped == nullptr && (target->address > UINTPTR_MAX - request.dma_length || !may_copy())) {
-    return false;
+  const bool is_read = request.operation == Operation::kRead;
+  const uint32_t length = request.dma_length;
+  const iovec remote = remote_range(target->address, length);
+  const auto is_allowed = [&] { return check(request) == target; };
+
+  const Buffer first = Buffers(local).take(length);
+  const bool is_plain = is_mapped(request) && first.data != nullptr && first.length == length;
+  if (std::byte* mapped = is_plain ? map(target->file_offset, length) : nullptr) {
+    return announced({&remote, 1}, [&] {
+      return is_allowed() &&
+             restartable_copy(is_read ? first.data : mapped, is_read ? mapped : first.data, length,
+                              &copy_.ranges[0]);
+    });
   }
-  // The owner withdraws a key and then looks at this record; this fills in the record and then
-  // looks at the key again. So one of them sees the other.
-  const iovec range{as_pointer(target->address), request.dma_length};
-  std::memcpy(static_cast<void*>(copy_.range), &range, sizeof range);
-  copy_.thread.set(own_thread(own_cookie_));
-  const uint32_t sequence = copy_.sequence.get() | 1;
-  copy_.sequence.exchange(sequence);
-  bool done = check(request) == target;
-  if (done && mapped != nullptr) {
-    const bool is_read = request.operation == Operation::kRead;
-    done = restartable_copy(is_read ? first.data : mapped, is_read ? mapped : first.data,
-                            first.length, &copy_.range[0]);
-  } else if (done) {
-    done = copy_by_kernel(request, *target, local);
+  std::array<iovec, kMaxSge + 1> pieces;
+  size_t count = 0;
+  // The last byte is a piece of its own, so that it lands last.
+  for (uint32_t left = length; left != 0;) {
+    const Buffer piece = local.take(std::max(left - 1, 1U));
+    if (piece.data == nullptr) return false;
+    pieces[count++] = {piece.data, piece.length};
+    left -= piece.length;
   }
-  copy_.sequence.store(sequence + 1);
-  return done;
+  return may_copy() &&
+         transfer(is_read ? kRead : kWrite, {pieces.data(), count}, {&remote, 1}, is_allowed);
 }
 
 void await_copy(CopyRecord& record) {
@@ -200,8 +198,8 @@ void await_copy(CopyRecord& record) {
     if (record.sequence.load() != sequence) return;
     cpu_relax();
   }
-  record.range[0].exchange(0);
-  record.range[1].exchange(0);
+  // Backwards, so that a kernel that is reading them gets a shorter list, not one with holes.
+  for (size_t i = std::size(record.ranges); i-- != 0;) record.ranges[i].exchange(0);
   // Only a thread that is running, or waiting for a page, can have read the range already.
   const Nanos deadline = monotonic_now() + kLongestCopy;
   while (record.sequence.load() == sequence && monotonic_now() < deadline) {

@@ -1,6 +1,8 @@
 // Another process's directory, and copies straight to and from its memory.
 #pragma once
 
+#include <sys/uio.h>
+
 #include <map>
 #include <optional>
 
@@ -14,6 +16,10 @@ class Peer {
  public:
   // Throws if the greeting or the directory is malformed.
   Peer(const Hello& hello, Fd directory, Fd waker, const DirectoryLayout& own);
+
+  // `word` is its `is_polled` for this connection.
+  void watch(const Le32& word) { is_polled_ = &word; }
+  bool is_polling() const { return is_polled_->load(__ATOMIC_RELAXED) != 0; }
 
   // Tells the peer's lane that this connection has news, and wakes its thread if that sleeps.
   [[gnu::noinline]] void ring();
@@ -29,16 +35,36 @@ class Peer {
   // the request must go through the rings, where any error gets its proper status.
   bool copy(const Packet& request, Buffers local);
 
+  // Whether the system lets this process reach the peer's memory.
+  bool may_copy();
+  enum Direction : uint8_t { kRead, kWrite };
+  // Copies by the kernel, if `is_allowed()` once the peer can see and cancel the copy.
+  template <typename Check>
+  bool transfer(Direction direction, std::span<const iovec> local, std::span<const iovec> remote,
+                Check is_allowed) {
+    return announced(remote,
+                     [&] { return is_allowed() && call_kernel(direction, local, remote.size()); });
+  }
+
  private:
+  // The owner withdraws its memory and then looks at the record; this fills in the record, and
+  // then `act` looks at whether the memory is withdrawn. So one of them sees the other.
+  template <typename Act>
+  bool announced(std::span<const iovec> remote, Act act) {
+    const uint32_t sequence = announce(remote);
+    const bool done = act();
+    copy_.sequence.store(sequence + 1);
+    return done;
+  }
+  uint32_t announce(std::span<const iovec> remote);
+  bool call_kernel(Direction direction, std::span<const iovec> local, size_t ranges);
+
   struct Target {
     uint64_t address;
     uint64_t file_offset;
-    uint32_t thread;
     bool operator==(const Target&) const = default;
   };
   std::optional<Target> check(const Packet& request) const;
-  bool may_copy();
-  bool copy_by_kernel(const Packet& request, const Target& target, Buffers local);
   std::byte* map(uint64_t file_offset, uint32_t length);
 
   Fd file_;
@@ -50,9 +76,14 @@ class Peer {
   const uint64_t bit_;
   const uint64_t own_cookie_;
   const bool shares_pids_;
+  const Le32* is_polled_ = nullptr;
   std::optional<bool> may_copy_;
   std::map<uint64_t, Mapping> windows_;  // onto its mappable memory, by offset
 };
+
+inline iovec remote_range(uint64_t address, size_t length) {
+  return {reinterpret_cast<void*>(static_cast<uintptr_t>(address)), length};
+}
 
 // Waits until the copy that `record` shows, if any, has ended or can no longer happen.
 void await_copy(CopyRecord& record);

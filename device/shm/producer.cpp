@@ -14,6 +14,7 @@ constexpr uint32_t kLongestRun = 64 << 10;
 constexpr uint32_t kPopulateStep = 128 << 10;
 // Payloads this small gain nothing from a long ring, so they keep to its first pages.
 constexpr uint32_t kSmall = 256;
+constexpr uint32_t kStream = 12;  // frames
 
 // A message goes in several runs, so that the consumer copies one while the next is written.
 uint32_t run_length(const Packet& run) {
@@ -68,6 +69,7 @@ std::byte* Producer::reserve(Frame& frame, uint32_t length) {
 void Producer::publish(Frame& frame, uint32_t source, Pending pending) {
   const bool is_filling =
       head_ - reaped_ >= Ring::kFrames / 2 || data_head_ - data_tail_ >= span_ / 2;
+  if (head_ - reaped_ >= kStream) source |= Frame::kStreaming;
   frame.source.set(source | (pending.stands_for_ack || is_filling ? uint32_t{Frame::kReport} : 0));
   pending.data_end = data_head_;
   pending_[head_ % Ring::kFrames] = pending;
@@ -87,6 +89,32 @@ bool Producer::put_route(const Route& route) {
   return true;
 }
 
+// Lends, or copies to the data area, as much of the run as suits one frame.
+Sent Producer::put_payload(Frame& frame, Packet& run, Buffers payload, uint32_t& notes) {
+  Buffer lent{};
+  if (run.length >= kShortestLoan && run.has(Packet::kLendable) && lender.is_wanted()) {
+    lent = Buffers(payload).take(std::min(run.length, kLongestLoan));
+    if (lent.length != run.length) lent.length &= -run.mtu;
+  }
+  uint32_t length = lent.length;
+  if (lent.data != nullptr && length >= kShortestLoan) {
+    if (!lender.lend(head_, {lent.data, length, run.source})) return Sent::kFault;
+    notes |= Frame::kLoan;
+  } else {
+    length = std::min(run.length, run_length(run));
+    const uint32_t before = data_head_;
+    std::byte* to = reserve(frame, length);
+    if (to == nullptr) return Sent::kBlocked;
+    if (!payload.gather(to, length)) [[unlikely]] {
+      data_head_ = before;
+      return Sent::kFault;
+    }
+  }
+  if (length != run.length) run.flags &= ~Packet::kLast;
+  run.length = length;
+  return Sent::kYes;
+}
+
 Sent Producer::put(const Route& route, Packet& run, Buffers payload) {
   if (head_ - reaped_ == Ring::kFrames) [[unlikely]]
     return Sent::kBlocked;
@@ -95,18 +123,11 @@ Sent Producer::put(const Route& route, Packet& run, Buffers payload) {
   }
   Frame& frame = ring_.frames[head_ % Ring::kFrames];
   const Operation operation = run.operation;
+  uint32_t notes = wants_acks_ ? uint32_t{Frame::kWantsAck} : 0;
   if (run.length <= Frame::inline_room(operation)) [[likely]] {
     if (!payload.gather(frame.inline_payload(operation), run.length)) return Sent::kFault;
-  } else {
-    const uint32_t length = std::min(run.length, run_length(run));
-    std::byte* to = reserve(frame, length);
-    if (to == nullptr) return Sent::kBlocked;
-    if (!payload.gather(to, length)) [[unlikely]] {
-      data_head_ = head_ == reaped_ ? data_tail_ : pending_[(head_ - 1) % Ring::kFrames].data_end;
-      return Sent::kFault;
-    }
-    if (length != run.length) run.flags &= ~Packet::kLast;
-    run.length = length;
+  } else if (const Sent sent = put_payload(frame, run, payload, notes); sent != Sent::kYes) {
+    return sent;
   }
   frame.service = static_cast<uint8_t>(run.service);
   frame.operation = static_cast<uint8_t>(operation);
@@ -127,7 +148,6 @@ Sent Producer::put(const Route& route, Packet& run, Buffers payload) {
     }
   }
   Pending pending;
-  uint32_t notes = wants_acks_ ? uint32_t{Frame::kWantsAck} : 0;
   if (run.mtu != 0) [[likely]] {
     notes |= (__builtin_ctz(run.mtu) - 7) << 24;
     if (!is_response(operation) && run.has(Packet::kAckRequest)) {
@@ -147,6 +167,7 @@ bool Producer::reap_to(uint64_t consumed, Acceptor& acceptor) {
   // The frames are read back only if the consumer has refused one.
   const bool any_refused = consumed >> 32 != refusals_;
   refusals_ = static_cast<uint32_t>(consumed >> 32);
+  lender.settle(reaped_, end);
   // One report covers a QP's consecutive frames.
   Qpn requester{};
   Psn accepted;

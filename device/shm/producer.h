@@ -5,6 +5,7 @@
 
 #include "device/core/link.h"
 #include "device/shm/frame.h"
+#include "device/shm/loans.h"
 
 namespace uroce::device {
 
@@ -20,7 +21,7 @@ class Acceptor {
 class Producer {
  public:
   // `wants_acks` asks for ACK packets, where consuming a frame would otherwise stand for one.
-  Producer(Ring& ring, bool wants_acks) : ring_(ring), wants_acks_(wants_acks) {}
+  Producer(Ring& ring, bool wants_acks) : lender(ring), ring_(ring), wants_acks_(wants_acks) {}
 
   // As Link::transmit. A run whose `mtu` is 0 is a packet from the wire, for another lane.
   Sent put(const Route& route, Packet& run, Buffers payload);
@@ -40,6 +41,8 @@ class Producer {
   // How much of the data area to use. It bounds the memory of a lane with many peers.
   void set_span(uint32_t bytes) { span_ = bytes; }
 
+  Lender lender;
+
  private:
   struct Pending {
     Qpn requester{};  // 0 unless the frame is a reliable request
@@ -50,6 +53,7 @@ class Producer {
 
   [[gnu::noinline]] bool reap_to(uint64_t consumed, Acceptor& acceptor);
   [[gnu::noinline]] bool put_route(const Route& route);
+  [[gnu::noinline]] Sent put_payload(Frame& frame, Packet& run, Buffers payload, uint32_t& notes);
   uint32_t data_start(uint32_t length) const;
   std::byte* reserve(Frame& frame, uint32_t length);
   void publish(Frame& frame, uint32_t source, Pending pending);

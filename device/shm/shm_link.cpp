@@ -92,13 +92,10 @@ bool ShmLink::shortcut(const Packet& request, Buffers local, bool awaited) {
   const bool is_mapped = peer->is_mapped(request);
   if (request.dma_length > (is_mapped ? kLongestMappedCopy : kLongestKernelCopy)) return false;
   // A peer that is polling takes a frame sooner than the kernel copies.
-  if (!is_mapped && connection_->peer_is_polling()) return false;
+  if (!is_mapped && peer->is_polling()) return false;
   const bool is_timed = !is_mapped && !awaited;
   if (is_timed && monotonic_now() - last_copy_ < kStreamGap) return false;
-  const int saved = errno;
-  const bool done = peer->copy(request, local);
-  errno = saved;
-  if (!done) return false;
+  if (!peer->copy(request, local)) return false;
   if (is_timed) last_copy_ = monotonic_now();
   ++counters_.direct_copies;
   counters_.direct_bytes += request.dma_length;
@@ -106,7 +103,7 @@ bool ShmLink::shortcut(const Packet& request, Buffers local, bool awaited) {
 }
 
 void ShmLink::recall(Qpn source) {
-  if (connection_ != nullptr) connection_->producer().recall(source);
+  if (connection_ != nullptr) connection_->recall(source);
 }
 
 std::optional<PeerQp> ShmLink::look_up(Qpn number) {

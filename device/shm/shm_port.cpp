@@ -210,10 +210,11 @@ void ShmPort::cool(Nanos now, bool all) {
   }
 }
 
-void ShmPort::await_copies() {
+void ShmPort::await_copies(const std::byte* memory, uint64_t length) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   for (uint32_t number = 0; number < used_; ++number) {
-    if (connections_[number]) await_copy(record_.copies[number]);
+    Connection* connection = connections_[number].get();
+    if (connection != nullptr && connection->is_open()) connection->recall(memory, length);
   }
 }
 

@@ -38,7 +38,8 @@ class ShmPort {
   bool needs_retry() const { return accept_failed_; }
 
   // Waits out every direct copy that began before this call.
-  void await_copies();
+  // Loans from the range are revoked first.
+  void await_copies(const std::byte* memory = nullptr, uint64_t length = 0);
 
   // For ShmLink: tries to connect, and says why the last try failed.
   void connect(Slot slot);

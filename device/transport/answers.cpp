@@ -5,7 +5,7 @@ namespace uroce::device {
 namespace {
 
 // A long read takes turns with the lane's other work.
-constexpr uint32_t kBytesInOneTurn = 512 << 10;
+constexpr uint32_t kBytesInOneTurn = 1 << 20;
 
 }  // namespace
 
@@ -108,6 +108,11 @@ Sent Responder::send_answer(uint32_t& budget) {
     source.data = qp_.fabric.keys.find_remote(read_access(first));
     if (source.data == nullptr) return Sent::kFault;
     packet.length = source.length;
+    // A window may close with no word to the link.
+    if (!first.is_repeat && qp_.service == Service::kRc &&
+        !qp_.fabric.keys.record(first.key).is_window()) {
+      packet.flags |= Packet::kLendable;
+    }
     if (first.started) packet.flags &= ~Packet::kFirst;
     if (packet.length != first.remaining) packet.flags &= ~Packet::kLast;
   }

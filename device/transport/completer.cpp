@@ -110,10 +110,10 @@ void Requester::on_answer(const Arrival& arrival) {
     const Status status = gather_list(work, list);
     if (status != UROCEDV_CQE_SUCCESS) return fail(status, nullptr);
     Buffers buffers(list.data());
-    buffers.skip(offset);
+    buffers.skip(offset + arrival.placed);
     const bool landed =
         atomic ? buffers.scatter(reinterpret_cast<const std::byte*>(&packet.swap_add), work.length)
-               : buffers.scatter(arrival.payload, packet.length);
+               : buffers.scatter(arrival.payload, packet.length - arrival.placed);
     if (!landed) return fail(UROCEDV_CQE_LOC_PROT_ERR, nullptr);
   }
   if ((is_last || (offset + packet.length) % read_chunk() == 0) && unanswered_ != 0) --unanswered_;

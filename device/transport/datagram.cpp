@@ -35,7 +35,7 @@ Verdict Responder::on_datagram(const Arrival& arrival) {
                    kBthDethIcrcSize + (has_immediate ? 4 : 0) + ((packet.length + 3) & ~3U),
                    &headers[is_ipv4 ? kGrhSize - kIpv4HeaderSize : 0]);
   received_ = 0;
-  const Outcome outcome = fill({headers.data(), kGrhSize}, arrival.payload, packet.length);
+  const Outcome outcome = fill({headers.data(), kGrhSize}, arrival);
   if (outcome == Outcome::kTooLong) [[unlikely]] {
     // Anyone may send to a UD QP, so this must not end it. The receive waits for the next one.
     ++counters.drop_too_long;

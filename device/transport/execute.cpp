@@ -11,6 +11,11 @@ constexpr uint32_t kWord = sizeof(uint64_t);
 
 Responder::Outcome Responder::execute(const Arrival& arrival) {
   const Packet& packet = arrival.packet;
+  // The specification lets a later request overtake a read, but few NICs do.
+  if (answer_count_ != 0 && packet.operation != Operation::kRead) [[unlikely]] {
+    respond();
+    if (qp_.current() == IBV_QPS_ERR) return Outcome::kInvalid;
+  }
   if (packet.operation == Operation::kSend) [[likely]]
     return execute_send(arrival);
   if (!packet.has(Packet::kImmediate)) ++qp_.fabric.passive_requests;
@@ -29,8 +34,8 @@ bool Responder::take_receive() {
   return has_receive_;
 }
 
-Responder::Outcome Responder::fill(std::span<const std::byte> header, const std::byte* payload,
-                                   uint32_t length) {
+Responder::Outcome Responder::fill(std::span<const std::byte> header, const Arrival& arrival) {
+  const uint32_t length = arrival.packet.length;
   if (receive_.count > kMaxSge) [[unlikely]] {
     return because(Outcome::kBadReceive, "the receive WQE is malformed");
   }
@@ -44,9 +49,9 @@ Responder::Outcome Responder::fill(std::span<const std::byte> header, const std:
     return denied(access_of(*resolved.refused, pd, IBV_ACCESS_LOCAL_WRITE), Outcome::kBadReceive);
   }
   Buffers buffers(list.data());
-  buffers.skip(received_);
+  buffers.skip(received_ + arrival.placed);
   if (!buffers.scatter(header.data(), static_cast<uint32_t>(header.size())) ||
-      !buffers.scatter(payload, length)) [[unlikely]] {
+      !buffers.scatter(arrival.payload, length - arrival.placed)) [[unlikely]] {
     return because(Outcome::kBadReceive, "the receive's buffer is no longer mapped for writing");
   }
   received_ = static_cast<uint32_t>(needed);
@@ -83,7 +88,7 @@ Responder::Outcome Responder::execute_send(const Arrival& arrival) {
   if (!take_receive()) [[unlikely]]
     return Outcome::kNoReceive;
   if (packet.has(Packet::kFirst)) received_ = 0;
-  const Outcome outcome = fill({}, arrival.payload, packet.length);
+  const Outcome outcome = fill({}, arrival);
   if (outcome != Outcome::kDone || !packet.has(Packet::kLast)) return outcome;
   uint32_t opcode = packet.has(Packet::kImmediate) ? UROCEDV_WQE_SEND_IMM : UROCEDV_WQE_SEND;
   if (packet.has(Packet::kInvalidate)) [[unlikely]] {
@@ -126,7 +131,8 @@ Responder::Outcome Responder::execute_write(const Arrival& arrival) {
     return denied(write_);
   const bool notifies = packet.has(Packet::kLast) && packet.has(Packet::kImmediate);
   if (notifies && !take_receive()) return Outcome::kNoReceive;
-  if (packet.length != 0 && !guarded_copy(memory + received_, arrival.payload, packet.length)) {
+  if (packet.length != 0 && !guarded_copy(memory + received_ + arrival.placed, arrival.payload,
+                                          packet.length - arrival.placed)) {
     return denied(write_);
   }
   received_ += packet.length;

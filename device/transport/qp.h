@@ -21,6 +21,7 @@ struct Qp final : private Timer {
     if (!requester_place.is_queued()) requester.run();
   }
   [[gnu::flatten]] Verdict deliver(const Arrival& arrival);
+  Foresight foresee(const Packet& packet, uint32_t ahead);
 
   // The caller sets `link` and `route` before the move to RTR.
   void modify(const ibv_qp_attr& changes, int mask);

@@ -178,6 +178,9 @@ Requester::Step Requester::send(const Work& work, Buffers payload) {
   if (is_message) [[likely]] {
     packet.length = std::min(work.length - offset, limit);
     if (offset + packet.length != work.length) packet.flags &= ~Packet::kLast;
+    if (packet.length > kMaxMtu && sent_ == high_ && qp_.service == Service::kRc) {
+      packet.flags |= Packet::kLendable;
+    }
     if (offset != 0) {
       packet.flags &= ~Packet::kFirst;
       payload.skip(offset);

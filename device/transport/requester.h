@@ -16,6 +16,7 @@ class Requester final : Timer {
   // Sends what has been posted, as far as the link allows. True if anything moved.
   [[gnu::flatten]] bool run();
   [[gnu::noinline, gnu::flatten]] void on_response(const Arrival& arrival);
+  std::byte* foresee(const Packet& packet, uint32_t ahead) const;
   // The link reports that every request before `end` was carried out.
   [[gnu::flatten]] void on_accepted(Psn end);
 

@@ -79,6 +79,7 @@ Responder::Outcome Responder::check_form(const Packet& packet) {
 }
 
 Verdict Responder::refuse(const Arrival& arrival, Outcome outcome) {
+  if (qp_.current() == IBV_QPS_ERR) return Verdict::kDone;
   Counters& counters = qp_.fabric.counters;
   // An application that has yet to poll its last receives is about to post more.
   if (outcome == Outcome::kNoReceive && arrival.can_wait &&

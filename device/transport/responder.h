@@ -16,8 +16,9 @@ class Responder {
 
   Verdict on_request(const Arrival& arrival);
   [[gnu::noinline, gnu::flatten]] Verdict on_datagram(const Arrival& arrival);
+  Foresight foresee(const Packet& packet, uint32_t ahead);
   // Sends what it owes, as far as the link allows. True if anything left.
-  [[gnu::flatten]] bool respond();
+  [[gnu::noinline, gnu::flatten]] bool respond();
 
   // Completes the receive being filled, and all that are posted, as flushed.
   void flush();
@@ -68,8 +69,8 @@ class Responder {
   [[gnu::noinline]] Outcome execute_read(const Packet& packet);
   [[gnu::noinline]] Outcome execute_atomic(const Arrival& arrival);
   [[gnu::noinline]] Outcome execute_flush(const Packet& packet);
-  // Copies `header`, then `payload`, to the receive, or nothing if they do not both fit.
-  Outcome fill(std::span<const std::byte> header, const std::byte* payload, uint32_t length);
+  // Copies `header`, then the payload, to the receive, or nothing if they do not both fit.
+  Outcome fill(std::span<const std::byte> header, const Arrival& arrival);
   bool has_qp_right(uint32_t right);
   Access remote_access(const Packet& packet, uint64_t length, uint32_t rights) const;
   bool take_receive();
