@@ -27,7 +27,7 @@ class LocalProcess(Process):
         super().__init__(argv, logs)
         with open(logs / "stdout", "a") as stdout, open(logs / "stderr", "a") as stderr:
             self.popen = subprocess.Popen([*launcher, *argv], env=env, stdin=subprocess.PIPE,
-                                          stdout=stdout, stderr=stderr, process_group=0)
+                                          stdout=stdout, stderr=stderr)
         self.pid = self.popen.pid
 
     @property

@@ -1,6 +1,7 @@
 """Fixtures for tests of real programs. docs/contributing.md shows how to use them."""
 import contextlib
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ import pytest
 from harness import netns, nodes, rxe
 
 SOURCE = Path(__file__).resolve().parents[2]
+
+# A run that is terminated cleans up as one that is interrupted does.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

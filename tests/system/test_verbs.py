@@ -23,6 +23,7 @@ RXE_DEPARTS = {
     "requester": [
         "Protection.BadLocalKeyOrRange",  # it reports a flush, not a protection error
         "Protection.MisalignedAtomic",  # it refuses to post one
+        "States.Sqd*",  # it does not resend while it drains
         "Ud.ControlledQkeyStandsForTheQpsOwn",  # it sends the Q_Key as given
         "Ud.SendErrorStopsOnlyTheSendQueue",  # it has no SQE state
     ],

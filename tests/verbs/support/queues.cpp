@@ -12,8 +12,7 @@ ibv_wc read_completion(ibv_cq_ex* cq) {
   wc.byte_len = ibv_wc_read_byte_len(cq);
   wc.src_qp = ibv_wc_read_src_qp(cq);
   wc.wc_flags = ibv_wc_read_wc_flags(cq);
-  if ((wc.wc_flags & IBV_WC_WITH_IMM) != 0) wc.imm_data = ibv_wc_read_imm_data(cq);
-  if ((wc.wc_flags & IBV_WC_WITH_INV) != 0) wc.invalidated_rkey = ibv_wc_read_invalidated_rkey(cq);
+  wc.imm_data = ibv_wc_read_imm_data(cq);  // or the invalidated key, which shares its place
   return wc;
 }
 
