@@ -66,6 +66,7 @@ void Lane::free_number(Qpn number) { numbers_[index_of(number)] = false; }
 Qp* Lane::add_qp(const QpInit& init) {
   open_port(init.port);
   auto* qp = new Qp(*this, claim_number(), init);
+  if (qp->service == Service::kUd && wires_[init.port]) wires_[init.port]->expect_datagrams();
   qps()[index_of(qp->number)] = qp;
   ++qp_count_;
   engine.apply_port(*qp);

@@ -61,6 +61,17 @@ void read_control(const cmsghdr* header, Postmark& postmark) {
   }
 }
 
+// The call for one message is the quicker.
+int transfer(long one, long many, int socket, std::span<mmsghdr> messages, int flags) {
+  flags |= MSG_DONTWAIT;
+  if (messages.size() > 1) {
+    return static_cast<int>(syscall(many, socket, messages.data(), messages.size(), flags, nullptr));
+  }
+  const long length = syscall(one, socket, &messages[0].msg_hdr, flags);
+  messages[0].msg_len = static_cast<unsigned>(length);
+  return length < 0 ? -1 : 1;
+}
+
 }  // namespace
 
 void configure_socket(int socket) {
@@ -73,17 +84,21 @@ void configure_socket(int socket) {
       // RoCEv2 leaves the UDP checksum 0, even over IPv6.
       {SOL_UDP, UDP_NO_CHECK6_RX, 1},
       {SOL_IPV6, IPV6_RECVPKTINFO, 1},  // for IPv4 too
-      {SOL_IP, IP_RECVTTL, 1},
-      {SOL_IP, IP_RECVTOS, 1},
-      {SOL_IPV6, IPV6_RECVHOPLIMIT, 1},
   };
   for (const auto& [level, name, value] : kOptions) {
     checked(set_option(socket, level, name, value), "set up the RoCEv2 socket");
   }
   uncork(socket);  // its last owner may have died in the middle of a send
-  // Emulators lack these two, and only the flow label in a GRH depends on them.
-  set_option(socket, SOL_IPV6, kIpv6FlowInfo, 1);
-  set_option(socket, SOL_IPV6, kIpv6AutoFlowLabel, 0);
+  set_option(socket, SOL_IPV6, kIpv6AutoFlowLabel, 0);  // qemu-user lacks it, and nothing needs it
+  report_marks(socket, true);
+}
+
+void report_marks(int socket, bool wanted) {
+  constexpr int kOptions[][2] = {{SOL_IP, IP_RECVTTL},
+                                 {SOL_IP, IP_RECVTOS},
+                                 {SOL_IPV6, IPV6_RECVHOPLIMIT},
+                                 {SOL_IPV6, kIpv6FlowInfo}};
+  for (const auto& [level, name] : kOptions) set_option(socket, level, name, wanted ? 1 : 0);
 }
 
 uint32_t enlarge_socket(int socket) {
@@ -147,13 +162,11 @@ Postmark read_postmark(msghdr& message) {
 }
 
 int send_messages(int socket, std::span<mmsghdr> messages, int flags) {
-  return static_cast<int>(
-      syscall(SYS_sendmmsg, socket, messages.data(), messages.size(), MSG_DONTWAIT | flags));
+  return transfer(SYS_sendmsg, SYS_sendmmsg, socket, messages, flags);
 }
 
 int receive_messages(int socket, std::span<mmsghdr> messages) {
-  return static_cast<int>(
-      syscall(SYS_recvmmsg, socket, messages.data(), messages.size(), MSG_DONTWAIT, nullptr));
+  return transfer(SYS_recvmsg, SYS_recvmmsg, socket, messages, 0);
 }
 
 void uncork(int socket) { set_option(socket, SOL_UDP, UDP_CORK, 0); }

@@ -20,6 +20,9 @@ constexpr bool kSegmentation = std::endian::native == std::endian::little;
 // Sets all that sending needs, and has each datagram's route reported.
 void configure_socket(int socket);
 
+// Whether that route has the hop limit, the traffic class and the flow label.
+void report_marks(int socket, bool wanted);
+
 // Readies a configured socket for bulk traffic. Datagrams may then arrive coalesced. Returns how
 // many bytes it can hold.
 uint32_t enlarge_socket(int socket);

@@ -11,8 +11,9 @@ constexpr uint32_t kSmall = 8 << 10;
 constexpr uint32_t kSeveral = 3;
 constexpr size_t kIdleLinks = 256;
 
-uint32_t prepare(int socket) {
+uint32_t prepare(int socket, bool capturing) {
   configure_socket(socket);
+  report_marks(socket, capturing);
   return std::min(enlarge_socket(socket), kMaxWindow);
 }
 
@@ -47,7 +48,7 @@ WirePort::WirePort(Setup setup)
     : socket_(std::move(setup.socket)),
       ifindex_(setup.ifindex),
       capture_(setup.capture),
-      window_ceiling_(prepare(fd())),
+      window_ceiling_(prepare(fd(), setup.capture != nullptr)),
       inbox_(fd(), setup.port, setup.counters, setup.capture),
       outbox_(fd(), setup.counters, setup.capture),
       ack_(setup.parting_word, setup.ifindex) {}
@@ -124,6 +125,8 @@ void WirePort::send_all() {
 }
 
 bool WirePort::has_backlog() const { return !outbox_.empty() || ack_.held() || !inbox_.empty(); }
+
+void WirePort::expect_datagrams() { report_marks(fd(), true); }
 
 void WirePort::join(const Gid& group) { set_membership(fd(), ifindex_, group, true); }
 

@@ -48,6 +48,8 @@ class WirePort {
   // Whether packets are waiting for a flush, or for receive() to offer them again.
   bool has_backlog() const;
 
+  // Has arrivals carry their whole route, as a GRH needs. Each then costs a little more.
+  void expect_datagrams();
   void join(const Gid& group);
   void leave(const Gid& group);
 

@@ -99,6 +99,7 @@ class WirePortTest : public testing::Test {
 TEST_F(WirePortTest, CarriesARunAsPacketsWithTheirRoute) {
   Packet run = send_run(0xfffff0, 100 * 1024 + 3);
   run.operation = Operation::kWrite;
+  b.port.expect_datagrams();
   a.post(run);
   b.receive_until(101);
   EXPECT_EQ(b.payload, pattern(run.length));
