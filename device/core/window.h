@@ -15,6 +15,8 @@ class Window {
 
   // How many more bytes may be in flight.
   uint32_t room() const { return limit_ > in_flight_ ? limit_ - in_flight_ : 0; }
+  // How many to send before asking for an ACK, so that one comes while others are still in flight.
+  uint32_t stride() const { return std::min(room(), std::max(limit_ / 4, kFloor)); }
   uint32_t limit() const { return limit_; }
   uint32_t in_flight() const { return in_flight_; }
 
@@ -33,7 +35,7 @@ class Window {
   }
   void on_loss() {
     lost_ = true;
-    limit_ = std::max(kFloor, limit_ / 2);
+    limit_ = std::max(kFloor, limit_ / 4 * 3);
   }
 
   uint64_t delivered() const { return delivered_; }
@@ -58,7 +60,7 @@ class Window {
  private:
   static constexpr uint32_t kFloor = 16 << 10;
   static constexpr uint32_t kInitial = 64 << 10;
-  static constexpr uint32_t kStep = 8 << 10;  // growth for each round trip, after a loss
+  static constexpr uint32_t kStep = 16 << 10;  // growth for each round trip, after a loss
 
   uint32_t ceiling_;
   uint32_t limit_;

@@ -1,5 +1,7 @@
 #include "device/tap/tap.h"
 
+#include <algorithm>
+
 #include "device/tap/capture.h"
 #include "device/wire/codec.h"
 #include "device/wire/run.h"
@@ -67,8 +69,9 @@ std::shared_ptr<Link> Tap::wrap(std::shared_ptr<Link> inner, bool on_wire) {
 }
 
 Sent Tap::admit(Held held) {
-  if (!faults_.any()) return pass(held) ? Sent::kYes : Sent::kBlocked;
-  if (held_.size() >= kMaxHeld) return Sent::kBlocked;
+  if (held_.size() >= kMaxHeld || (faults_.delay == 0 && is_stuck(*held.inner))) {
+    return Sent::kBlocked;
+  }
   const bool lost = happens(faults_.loss);
   const bool reordered = happens(faults_.reorder);
   const bool duplicated = happens(faults_.duplicate);
@@ -77,28 +80,32 @@ Sent Tap::admit(Held held) {
     return Sent::kYes;
   }
   const Nanos delay = faults_.delay + (reordered ? kReorderDelay : 0);
-  if (delay == 0) {
-    if (!pass(held)) return Sent::kBlocked;
-    if (duplicated) pass(held);
-    return Sent::kYes;
-  }
-  const Nanos due = monotonic_now() + delay;
-  if (duplicated) held_.emplace(due, held);
-  held_.emplace(due, std::move(held));
+  if (duplicated) pass_after(delay, held);
+  pass_after(delay, std::move(held));
   return Sent::kYes;
+}
+
+bool Tap::is_stuck(const Link& link) const {
+  return std::any_of(held_.begin(), held_.end(), [&](const auto& entry) {
+    return entry.second.offered && entry.second.inner.get() == &link;
+  });
+}
+
+void Tap::pass_after(Nanos delay, Held held) {
+  if (delay > 0 || !pass(held)) held_.emplace(monotonic_now() + delay, std::move(held));
 }
 
 // False if the link has no room.
 bool Tap::pass(Held& held) {
-  const Buffer buffer{held.payload.data(), held.packet.length};
-  Packet packet = held.packet;
-  if (held.inner->transmit(held.route, packet, Buffers(&buffer)) != Sent::kYes) return false;
-  if (capture_ && !held.on_wire) {
+  // First, or the peer's answer could come before it in the file.
+  if (!std::exchange(held.offered, true) && capture_ && !held.on_wire) {
     std::byte datagram[kMaxDatagram];
     const Flow flow{held.route.source, held.route.destination};
     capture_->record(held.route, {datagram, encode(held.packet, held.payload, flow, datagram)});
   }
-  return true;
+  const Buffer buffer{held.payload.data(), held.packet.length};
+  Packet packet = held.packet;
+  return held.inner->transmit(held.route, packet, Buffers(&buffer)) == Sent::kYes;
 }
 
 // SplitMix64, which gives the same sequence on every platform.

@@ -34,16 +34,19 @@ class Tap {
  private:
   class TappedLink;
 
-  // A packet that is being delayed, with its own copy of the payload.
+  // A packet on its way through, with its own copy of the payload.
   struct Held {
     std::shared_ptr<Link> inner;
     bool on_wire;
     Route route;
     Packet packet;
     std::vector<std::byte> payload;
+    bool offered = false;  // to the link, which had no room
   };
 
   Sent admit(Held held);
+  bool is_stuck(const Link& link) const;
+  void pass_after(Nanos delay, Held held);
   bool pass(Held& held);
   bool happens(double chance);
 

@@ -170,7 +170,7 @@ Requester::Step Requester::send(const Work& work, Buffers payload) {
   if (const Window* window = qp_.link->window; window != nullptr && qp_.is_reliable()) {
     if (probing_ && sent_ != acked_) return Step::kWait;
     if (window->room() == 0) return Step::kBlocked;
-    limit = probing_ ? mtu : std::max(mtu, window->room() & -mtu);
+    limit = probing_ ? mtu : std::max(mtu, window->stride() & -mtu);
   }
 
   Packet packet = header(work);

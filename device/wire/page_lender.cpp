@@ -37,6 +37,7 @@ bool PageLender::send(int socket, const Route& route, std::span<const std::byte>
   if (broken_ || !window->is_steady() || (!file_ && !open())) return false;
   off64_t offset = off64_t{next_} * kLoanSize;
   std::byte* pages = pages_.as() + offset;
+  settle();
   if (!reclaim(loans_[next_], pages)) return false;
   copy_past_cache(pages, bytes);
 
@@ -62,14 +63,22 @@ bool PageLender::open() {
   return !broken_;
 }
 
+// Ends the loans whose packets have arrived, before a later setback can cast doubt on them.
+void PageLender::settle() {
+  for (Loan& loan : loans_) {
+    const Window* window = loan.window.get();
+    if (window == nullptr || window->setbacks() != loan.setbacks) continue;
+    if (window->delivered() >= loan.due) loan.window.reset();
+  }
+}
+
 bool PageLender::reclaim(Loan& loan, std::byte* pages) {
   if (!loan.window) return true;
-  if (loan.window->setbacks() == loan.setbacks) {
-    return loan.window->delivered() >= loan.due || loan.window->in_flight() == 0;
-  }
+  if (loan.window->setbacks() == loan.setbacks) return loan.window->in_flight() == 0;
   // Its packets may still lie in a queue, so the kernel keeps these pages and we get new ones.
   loan.window.reset();
   broken_ = madvise(pages, kLoanSize, MADV_REMOVE) != 0;
+  madvise(pages, kLoanSize, MADV_POPULATE_WRITE);  // only quicker than a fault on each page
   return !broken_;
 }
 

@@ -35,6 +35,7 @@ class PageLender {
   };
 
   bool open();
+  void settle();
   bool reclaim(Loan& loan, std::byte* pages);
 
   Fd file_;

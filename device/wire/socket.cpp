@@ -65,7 +65,8 @@ void read_control(const cmsghdr* header, Postmark& postmark) {
 int transfer(long one, long many, int socket, std::span<mmsghdr> messages, int flags) {
   flags |= MSG_DONTWAIT;
   if (messages.size() > 1) {
-    return static_cast<int>(syscall(many, socket, messages.data(), messages.size(), flags, nullptr));
+    return static_cast<int>(
+        syscall(many, socket, messages.data(), messages.size(), flags, nullptr));
   }
   const long length = syscall(one, socket, &messages[0].msg_hdr, flags);
   messages[0].msg_len = static_cast<unsigned>(length);

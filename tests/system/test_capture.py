@@ -31,7 +31,9 @@ def test_one_file_holds_each_same_host_packet_once(node):
     assert len(peers) == 6
     assert sorted(sends) == sorted((int(qpn, 16), (int(psn, 16) + index) % (1 << 24))
                                    for psn, qpn in peers for index in range(150))
-    assert "17" in {opcode for _, _, opcode in rows}
+    acks = [(at, psn) for at, (_, psn, opcode) in enumerate(rows) if opcode == "17"]
+    first_seen = {psn: at for at, (_, psn, _) in reversed(list(enumerate(rows)))}
+    assert acks and all(first_seen[psn] < at for at, psn in acks), "an ACK precedes its request"
 
 
 def test_the_file_holds_what_crossed_the_cable(make_pair):

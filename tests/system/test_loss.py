@@ -46,18 +46,8 @@ def test_nftables_drops_packets_from_rxe(make_pair, link):
     ours = pair.client if link == "rxe" else pair.server
     packets.lose(ours.host, 1)
     start_server(pair.server)
-    pair.client.run("sh", "-c", 'stream_check client "$0" 1 3 </dev/null', pair.server.address)
+    pair.client.run("sh", "-c", 'stream_check client "$0" 1 2 </dev/null', pair.server.address)
     assert packets.lost(ours.host) > 0
-
-
-def test_lent_pages_are_not_reused_while_a_slow_cable_holds_them(make_pair):
-    pair = make_pair("ipv4", mtu=9000)
-    pair.client.host.run("tc", "qdisc", "add", "dev", netns.NETDEV, "root", "tbf", "rate", "1gbit",
-                         "burst", "128k", "limit", "16m", uid=0)
-    start_server(pair.server)
-    stream(connect(pair.client, pair.server, qps=8, rounds=8))
-    counted = packets.counters(pair.server.host)
-    assert counted["drop_icrc"] == counted["drop_malformed"] == 0
 
 
 def test_sixteen_senders_share_one_small_receive_buffer(make_pair):

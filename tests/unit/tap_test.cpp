@@ -1,9 +1,11 @@
 #include "device/tap/tap.h"
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
+#include "device/tap/capture.h"
 #include "tests/unit/wire_samples.h"
 
 namespace uroce::device {
@@ -70,10 +72,41 @@ TEST(Tap, KeepsADelayedPacketsBytesUntilItIsDueAndTheLinkHasRoom) {
   EXPECT_EQ(rig.tap.deadline(), kNever);
 }
 
+TEST(Tap, KeepsOrderBehindAPacketThatFoundNoRoom) {
+  Rig rig({});
+  rig.inner->full = true;
+  EXPECT_EQ(transmit_pattern(*rig.link, {}, send_run(0, 8)), Sent::kYes);
+  rig.inner->full = false;
+  EXPECT_EQ(transmit_pattern(*rig.link, {}, send_run(1, 8)), Sent::kBlocked);
+  rig.tap.release(kNever);
+  EXPECT_EQ(transmit_pattern(*rig.link, {}, send_run(1, 8)), Sent::kYes);
+  EXPECT_EQ(rig.inner->psns, (std::vector<uint32_t>{0, 1}));
+}
+
 TEST(Tap, BoundsWhatItHolds) {
   Rig rig({.delay = kSecond});
   transmit_pattern(*rig.link, {}, send_run(0, 5000 * 256, 256));
   EXPECT_EQ(transmit_pattern(*rig.link, {}, send_run(0, 8)), Sent::kBlocked);
+}
+
+TEST(Capture, HoldsAMulticastPacketOnceHoweverManyGetIt) {
+  const std::string path = testing::TempDir() + "capture" + std::to_string(getpid());
+  Capture::start_file(path);
+  Capture first(path);
+  Capture second(path);
+  const Fd file(open(path.c_str(), O_RDONLY));
+  unlink(path.c_str());
+  const auto records = [&] { return (lseek(file.get(), 0, SEEK_END) - 24) / (16 + 42 + 100); };
+  const Route route{gid_of("198.51.100.1"), gid_of("239.1.2.3")};
+
+  for (int member = 0; member < 3; ++member) first.record(route, pattern(100));
+  EXPECT_EQ(records(), 1);
+  first.record_received(route, Bytes(100), {});
+  second.record_received(route, Bytes(100), {});
+  EXPECT_EQ(records(), 2);
+  first.leave(route.destination);
+  second.record_received(route, Bytes(100, std::byte{1}), {});
+  EXPECT_EQ(records(), 3);
 }
 
 TEST(Tap, GivesAllUsersOfALinkOneWindow) {

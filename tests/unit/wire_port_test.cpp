@@ -180,6 +180,21 @@ TEST_F(WirePortTest, TheAckStopsWaitingOnceAReplyIsMissingOrSlow) {
   EXPECT_FALSE(b.port.has_backlog());
 }
 
+TEST_F(WirePortTest, PacketsInAQueueKeepTheirBytesAfterTheSenderGivesUpOnThem) {
+  const int room = 32 << 20;
+  ASSERT_EQ(setsockopt(b.port.fd(), SOL_SOCKET, SO_RCVBUFFORCE, &room, sizeof room), 0);
+  Window& window = *a.link->window;
+  constexpr uint32_t kPackets = 50 * 60;
+  for (uint32_t psn = 0; psn < kPackets; psn += 60) {
+    window.charge(3 << 20);
+    window.on_delivered(2 << 20);
+    a.post(send_run(psn, 60 * 1024));
+    window.give_up(1 << 20);
+  }
+  b.receive_until(kPackets);
+  for (uint32_t psn = 0; psn < kPackets; ++psn) ASSERT_EQ(b.packets[psn].psn.value(), psn);
+}
+
 TEST_F(WirePortTest, CountsWhatItDrops) {
   Bytes datagram(kMaxDatagram);
   const Flow flow{a.route.source, a.route.destination};
