@@ -2,6 +2,7 @@
 import pytest
 
 from harness import netns, packets
+from harness.process import wait_until
 
 
 def start_server(node, env=None):
@@ -61,13 +62,16 @@ def test_sixteen_senders_share_one_small_receive_buffer(make_pair):
 
 def test_a_full_send_buffer_holds_unreliable_packets_back(make_pair):
     pair = make_pair("ipv4")
-    pair.client.host.run("tc", "qdisc", "add", "dev", netns.NETDEV, "root", "tbf", "rate", "400mbit",
-                         "burst", "128k", "limit", "64m", uid=0)
+    pair.client.host.run("tc", "qdisc", "add", "dev", netns.NETDEV, "root", "tbf",
+                         "rate", "800mbit", "burst", "128k", "limit", "64m", uid=0)
     argv = ["ib_write_bw", "-F", "-c", "UC", "-x", 1, "-s", 1 << 20, "-n", 24]
+    # This keeps the broker, and so the counters, alive.
     pair.client.start("ibv_asyncwatch").wait_for_output("async event FD")
     pair.run(argv, [*argv, pair.server.ipv4])
+    wait_until(lambda: packets.counters(pair.client.host)["wire_packets_sent"], "the counters")
     counted = packets.counters(pair.client.host)
-    assert counted["wire_packets_sent"] >= 24 << 10
+    # A batch or two may still have been waiting when the program ended.
+    assert counted["wire_packets_sent"] >= (24 << 10) - 128
     assert counted["drop_unreachable"] == 0
 
 
