@@ -57,6 +57,9 @@ constexpr std::array<uint32_t, 256> effects_of_byte(int offset) {
   return effects;
 }
 
+constexpr std::byte kRcFlush{0x1c};
+constexpr size_t kFlushHeaders = 32;
+
 constexpr int kIdentificationOffset = -24;
 constexpr int kMaskedOffset = 4;  // the congestion bits, which switches may set
 constexpr auto kIdentificationHigh = effects_of_byte(kIdentificationOffset);
@@ -103,12 +106,20 @@ void Icrc::seal(std::span<std::byte> datagram, uint16_t identification) {
 std::optional<uint16_t> Icrc::verify(std::span<const std::byte> datagram, uint16_t likely) {
   Le32 icrc;
   std::memcpy(&icrc, datagram.last(kIcrcSize).data(), kIcrcSize);
-  const uint32_t difference = icrc.get() ^ compute(datagram, likely);
-  if (difference == 0) [[likely]] {
+  const uint32_t crc = compute(datagram, likely);
+  if (crc == icrc.get()) [[likely]] {
     return likely;
   }
-  if (!ipv4_) return std::nullopt;
-  const uint32_t cause = multiply(difference, kRewinds[(datagram.size() - kIcrcSize) / 4]);
+  const size_t covered = datagram.size() - kIcrcSize;
+  const auto found = explain(crc ^ icrc.get(), covered, likely);
+  if (found || datagram[0] != kRcFlush || covered != kFlushHeaders) return found;
+  // rxe takes a flush's headers for its payload too, and so covers them twice.
+  return explain(crc32(crc, datagram.data(), covered) ^ icrc.get(), 2 * covered, likely);
+}
+
+std::optional<uint16_t> Icrc::explain(uint32_t difference, size_t covered, uint16_t likely) const {
+  if (!ipv4_ && difference != 0) return std::nullopt;
+  const uint32_t cause = multiply(difference, kRewinds[covered / 4]);
   if (cause > 0xffff) return std::nullopt;
   return likely ^ byte_swap(static_cast<uint16_t>(cause));
 }

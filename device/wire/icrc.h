@@ -41,6 +41,8 @@ class Icrc {
 
  private:
   uint32_t compute(std::span<const std::byte> datagram, uint16_t identification);
+  // The identification that accounts for a difference in the CRC after `covered` bytes.
+  std::optional<uint16_t> explain(uint32_t difference, size_t covered, uint16_t likely) const;
 
   // The CRC of the network headers, for a datagram's size.
   struct Prefix {

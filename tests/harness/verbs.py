@@ -10,10 +10,10 @@ JUMBO = 9000  # a cable's MTU that has room for every path MTU
 
 def run_cases(pair: Pair, chosen: Sequence[str], left_out: Sequence[str] = (),
               options: Sequence[str] = (), server_options: Sequence[str] = (),
-              check: bool = True) -> tuple[Process, Process]:
+              prefix: Sequence[str] = (), check: bool = True) -> tuple[Process, Process]:
     """`chosen` and `left_out` are GoogleTest patterns. The server is the responder."""
     def command(node: Node) -> list[str]:
-        return ["verbs_tests", f"--gid={node.gid_index}", *options, "--gtest_brief=1",
+        return [*prefix, "verbs_tests", f"--gid={node.gid_index}", *options, "--gtest_brief=1",
                 f"--gtest_filter={':'.join(chosen)}-{':'.join(left_out)}"]
 
     ends = pair.run([*command(pair.server), *server_options],

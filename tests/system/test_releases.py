@@ -29,11 +29,11 @@ def test_pingpong(release, make_pair, options):
         assert "invalid data" not in end.stdout
 
 
-@pytest.mark.parametrize("link", ["local", "ipv4", "rxe"])
+@pytest.mark.parametrize("link", ["local", "ipv4", "rxe-client"])
 def test_extended_apis_and_flush(release, make_pair, link):
-    pair = make_pair(link, JUMBO)
-    pair.client.host.env["LD_LIBRARY_PATH"] = str(release / "lib")
-    run_cases(pair, ["Atomic.*", "Flush.*", "Immediate.*"], options=["--extended"])
+    """rxe cannot be the responder: it drops a flush whose ICRC is right."""
+    run_cases(make_pair(link, JUMBO), ["Atomic.*", "Flush.*", "Immediate.*"],
+              options=["--extended"], prefix=["env", f"LD_LIBRARY_PATH={release}/lib"])
 
 
 def test_provider_checks(release, node):
