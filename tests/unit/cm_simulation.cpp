@@ -286,6 +286,9 @@ class Simulation {
     for (size_t index = 0; index < ends_.size(); ++index) {
       const End& end = ends_[index];
       const bool is_active = end.attempt == index;
+      if (is_active && !is_harsh_ && !end.is_datagram) {
+        EXPECT_EQ(end.was_served, end.established) << index;
+      }
       if (end.process == nullptr || (end.is_datagram && !is_active)) continue;
       EXPECT_TRUE(end.established || end.failed) << "end " << index << " still waits";
       if (is_harsh_) continue;
