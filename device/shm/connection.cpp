@@ -56,7 +56,7 @@ bool Connection::on_hello(const Hello& hello, std::vector<Fd>& fds) {
     greet(-1);
   }
   peer_->watch(rings_->out.is_polled);
-  rings_->consumer.take_loans(*peer_, peer_copy_);
+  rings_->consumer.take_loans(*peer_, peer_copy_, fd());
   return true;
 }
 
@@ -72,7 +72,7 @@ bool Connection::on_readable() {
 void Connection::recall(Qpn source) {
   producer().recall(source);
   if (producer().lender.revoke([&](const Loan& loan) { return loan.source == source; })) {
-    await_copy(peer_copy_);
+    await_copy(peer_copy_, fd());
   }
 }
 
@@ -80,7 +80,7 @@ void Connection::recall(const std::byte* memory, uint64_t length) {
   producer().lender.revoke([&](const Loan& loan) {
     return loan.memory >= memory && static_cast<uint64_t>(loan.memory - memory) < length;
   });
-  await_copy(peer_copy_);
+  await_copy(peer_copy_, fd());
 }
 
 void Connection::abandon() noexcept {

@@ -16,7 +16,9 @@ class Consumer {
       : ring_(ring), counters_(counters), sends_acks_(sends_acks) {}
 
   // Until this is called, a loan is malformed.
-  void take_loans(Peer& peer, CopyRecord& helper) { borrower_.emplace(ring_, peer, helper); }
+  void take_loans(Peer& peer, CopyRecord& helper, int socket) {
+    borrower_.emplace(ring_, peer, helper, socket);
+  }
 
   bool has_frame() const { return is_published(next_); }
 

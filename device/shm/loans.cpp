@@ -60,8 +60,8 @@ bool Lender::help(Peer& peer) {
   return true;
 }
 
-Borrower::Borrower(Ring& ring, Peer& peer, CopyRecord& helper)
-    : ring_(ring), peer_(peer), helper_(helper) {
+Borrower::Borrower(Ring& ring, Peer& peer, CopyRecord& helper, int socket)
+    : ring_(ring), peer_(peer), helper_(helper), socket_(socket) {
   ring_.takes_loans.store(peer.may_copy() ? 1 : 0);
 }
 
@@ -109,7 +109,7 @@ bool Borrower::await_help(uint32_t first) {
   const Nanos deadline = monotonic_now() + kLongestHelp;
   while (state.load() == taken && monotonic_now() < deadline) cpu_relax();
   const uint64_t last = state.exchange(share_state(first, Share::kIdle));
-  if (last == taken) await_copy(helper_);
+  if (last == taken) await_copy(helper_, socket_);
   return last == share_state(first, Share::kDone);
 }
 

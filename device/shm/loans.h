@@ -57,8 +57,8 @@ class Lender {
 
 class Borrower {
  public:
-  // `helper` shows the peer's copies into this process.
-  Borrower(Ring& ring, Peer& peer, CopyRecord& helper);
+  // `helper` shows the peer's copies into this process, and `socket` whether it is still there.
+  Borrower(Ring& ring, Peer& peer, CopyRecord& helper, int socket);
 
   struct Piece {
     uint64_t source;
@@ -81,6 +81,7 @@ class Borrower {
   Ring& ring_;
   Peer& peer_;
   CopyRecord& helper_;
+  const int socket_;
   Mapping scratch_;
 };
 

@@ -1,6 +1,7 @@
 #include "device/shm/peer.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/uio.h>
 
 #include <cerrno>
@@ -191,7 +192,7 @@ bool Peer::copy(const Packet& request, Buffers local) {
          transfer(is_read ? kRead : kWrite, {pieces.data(), count}, {&remote, 1}, is_allowed);
 }
 
-void await_copy(CopyRecord& record) {
+void await_copy(CopyRecord& record, int socket) {
   const uint32_t sequence = record.sequence.load(__ATOMIC_SEQ_CST);
   if (sequence % 2 == 0) return;
   for (int spin = 0; spin < 1000; ++spin) {
@@ -201,12 +202,15 @@ void await_copy(CopyRecord& record) {
   // Backwards, so that a kernel that is reading them gets a shorter list, not one with holes.
   for (size_t i = std::size(record.ranges); i-- != 0;) record.ranges[i].exchange(0);
   // Only a thread that is running, or waiting for a page, can have read the range already.
+  const Uncancellable uncancellable;
   const Nanos deadline = monotonic_now() + kLongestCopy;
   while (record.sequence.load() == sequence && monotonic_now() < deadline) {
     const char state = state_of(record.thread.get());
     if (state != 'R' && state != 'D') return;
+    // After an exec, or once its ID is used again, that thread is no longer the copier.
     const timespec pause = to_timespec(20 * kMicrosecond);
-    nanosleep(&pause, nullptr);
+    pollfd hang_up{socket, 0};
+    if (ppoll(&hang_up, 1, &pause, nullptr) > 0) return;
   }
 }
 

@@ -86,6 +86,7 @@ inline iovec remote_range(uint64_t address, size_t length) {
 }
 
 // Waits until the copy that `record` shows, if any, has ended or can no longer happen.
-void await_copy(CopyRecord& record);
+// `socket` is that of the record's connection.
+void await_copy(CopyRecord& record, int socket);
 
 }  // namespace uroce::device

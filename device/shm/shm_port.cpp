@@ -1,6 +1,7 @@
 #include "device/shm/shm_port.h"
 
 #include <sys/epoll.h>
+#include <sys/socket.h>
 
 #include <cerrno>
 
@@ -112,6 +113,8 @@ void ShmPort::on_readable(Connection& connection) {
     is_alive = connection.on_readable();
   } catch (const std::exception& error) {
     complain(error);
+    // The peer may have our directory, so its copies must be awaited until it hangs up too.
+    is_alive = connection.is_open() && shutdown(connection.fd(), SHUT_WR) == 0;
   }
   if (!is_alive) {
     epoll_ctl(fd(), EPOLL_CTL_DEL, connection.fd(), nullptr);
