@@ -16,7 +16,8 @@ target_link_libraries(uroce_host_client PUBLIC uroce_common)
 
 # It is in every process, shells included, so it may need no library but libc.
 add_library(uroce-preload MODULE
-  preload/claims.c preload/descriptor_calls.c preload/path_calls.c preload/paths.c)
+  preload/claims.c preload/descriptor_calls.c preload/path_calls.c preload/paths.c
+  preload/shelter.c preload/signal_calls.c)
 target_compile_definitions(uroce-preload PRIVATE _GNU_SOURCE)
 target_compile_options(uroce-preload PRIVATE -fno-sanitize=all -funwind-tables)
 target_link_options(uroce-preload PRIVATE -fno-sanitize=all -Wl,-z,now)

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <mutex>
 
+#include "common/shim.h"
+
 namespace uroce::device {
 
 #ifdef UROCE_FAULT_TABLE
@@ -21,15 +23,22 @@ namespace {
 // Initial-exec, because a signal handler must not make the loader allocate.
 [[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* escape = nullptr;
 
+// The application's own actions. The shim keeps them up to date.
 struct sigaction previous_segv;
 struct sigaction previous_bus;
 
+void divert(struct sigaction* segv, struct sigaction* bus) {
+  if (uroce_preload_divert_faults != nullptr) uroce_preload_divert_faults(segv, bus);
+}
+
 void pass_on(int signal, siginfo_t* info, void* context) {
-  const struct sigaction& previous = signal == SIGSEGV ? previous_segv : previous_bus;
+  struct sigaction& kept = signal == SIGSEGV ? previous_segv : previous_bus;
+  const struct sigaction previous = kept;
   const bool was_sent = info->si_code <= 0;
   if (previous.sa_handler == SIG_IGN && was_sent) return;
   if (previous.sa_handler == SIG_DFL || previous.sa_handler == SIG_IGN) {
     // The instruction faults again on return, so the core dump shows the real place.
+    divert(nullptr, nullptr);
     std::signal(signal, SIG_DFL);
     if (was_sent) raise(signal);
     return;
@@ -37,7 +46,7 @@ void pass_on(int signal, siginfo_t* info, void* context) {
   sigset_t blocked = previous.sa_mask;
   if ((previous.sa_flags & SA_NODEFER) == 0) sigaddset(&blocked, signal);
   pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
-  if ((previous.sa_flags & SA_RESETHAND) != 0) std::signal(signal, SIG_DFL);
+  if ((previous.sa_flags & SA_RESETHAND) != 0) kept.sa_handler = SIG_DFL;
   if ((previous.sa_flags & SA_SIGINFO) != 0) return previous.sa_sigaction(signal, info, context);
   previous.sa_handler(signal);
 }
@@ -91,6 +100,7 @@ void install_fault_guard() {
     action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
     sigaction(SIGSEGV, &action, &previous_segv);
     sigaction(SIGBUS, &action, &previous_bus);
+    divert(&previous_segv, &previous_bus);
   });
 }
 

@@ -74,7 +74,8 @@ Key KeyTable::add_window(Pd pd, ibv_mw_type type) {
 
 void KeyTable::withdraw(Key key) {
   KeyRecord& record = at(key);
-  if (record.is(KeyKind::kFree)) fail(EINVAL, "key {:#x} is not in use", raw(key));
+  // The broker wipes the table of a process that has closed its socket with a raw system call.
+  if (record.is(KeyKind::kFree)) return;
   if (record.windows.get() != 0) {
     fail(EBUSY, "{} memory windows are still bound to the MR", record.windows.get());
   }

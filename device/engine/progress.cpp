@@ -15,6 +15,8 @@ namespace {
 constexpr Nanos kSpin = 20 * kMicrosecond;
 constexpr uint32_t kLargestSpinPenalty = 256;
 constexpr Nanos kLongestWork = kMillisecond;  // before a look at the descriptors
+// Nothing wakes this thread if a raw system call closes its descriptors.
+constexpr Nanos kLongestSleep = kSecond;
 
 // A short slice lets this thread preempt a spinning application when it wakes. Kernels before 6.12
 // ignore it.
@@ -123,7 +125,7 @@ bool Progress::sleep() {
   const size_t lanes = watched_.size() - 2;
   for (const int socket : sockets_) watched_.push_back({socket, POLLIN});
 
-  const timespec timeout = to_timespec(std::clamp<Nanos>(due - now, 0, 3600 * kSecond));
+  const timespec timeout = to_timespec(std::clamp<Nanos>(due - now, 0, kLongestSleep));
   if (ppoll(watched_.data(), watched_.size(), &timeout, nullptr) <= 0) return true;
   for (const pollfd& entry : watched_) {
     if ((entry.revents & POLLNVAL) != 0) return false;

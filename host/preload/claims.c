@@ -20,44 +20,51 @@ static void follow_forks(void) {
 }
 
 /* Not fstat, which we answer ourselves. */
-static bool identify(int fd, struct stat64* file) {
-  return fstatat64(fd, "", file, AT_EMPTY_PATH) == 0;
+bool identify(int fd, struct file_id* file) {
+  struct stat64 status;
+  if (fstatat64(fd, "", &status, AT_EMPTY_PATH) != 0) return false;
+  *file = (struct file_id){status.st_dev, status.st_ino};
+  return true;
 }
 
-static struct claim* make_page(unsigned index) {
-  struct claim* page = __atomic_load_n(&claim_pages[index], __ATOMIC_ACQUIRE);
+bool still_names(int fd, const struct file_id* file) {
+  const int saved = errno;
+  struct file_id now;
+  const bool is_same = identify(fd, &now) && now.device == file->device && now.inode == file->inode;
+  errno = saved;
+  return is_same;
+}
+
+struct claim* make_entry(int fd) {
+  if (fd >= kClaimPages * kClaimsPerPage) return errno = EMFILE, NULL;
+  struct claim* page = find_entry(fd);
   if (page != NULL) return page;
   const size_t size = kClaimsPerPage * sizeof *page;
   struct claim* made = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (made == MAP_FAILED) return NULL;
-  if (__atomic_compare_exchange_n(&claim_pages[index], &page, made, false, __ATOMIC_ACQ_REL,
-                                  __ATOMIC_ACQUIRE)) {
-    return made;
+  if (!__atomic_compare_exchange_n(&claim_pages[fd / kClaimsPerPage], &page, made, false,
+                                   __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
+    munmap(made, size);
   }
-  munmap(made, size);
-  return page;
+  return find_entry(fd);
 }
 
 int uroce_preload_claim(int fd, const struct uroce_fd_ops* ops, void* cookie) {
   if (ops == NULL) {
-    struct claim* claim = find_claim(fd);
-    if (claim != NULL) __atomic_store_n(&claim->ops, NULL, __ATOMIC_RELEASE);
+    struct claim copy;
+    if (check_claim(fd, &copy)) __atomic_store_n(&find_entry(fd)->ops, NULL, __ATOMIC_RELEASE);
     return 0;
   }
-  struct stat64 file;
-  if (!identify(fd, &file)) return EBADF;
-  if (fd >= kClaimPages * kClaimsPerPage) return EMFILE;
-  struct claim* page = make_page(fd / kClaimsPerPage);
-  if (page == NULL) return ENOMEM;
+  struct file_id file;
+  struct claim* claim = identify(fd, &file) ? make_entry(fd) : NULL;
+  if (claim == NULL) return errno;
 
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, follow_forks);
   end_claim(fd); /* one that was closed behind libc's back */
-  struct claim* claim = &page[fd % kClaimsPerPage];
   claim->cookie = cookie;
   claim->maker = getpid();
-  claim->device = file.st_dev;
-  claim->inode = file.st_ino;
+  claim->file = file;
   __atomic_store_n(&claim->ops, ops, __ATOMIC_RELEASE);
   return 0;
 }
@@ -65,14 +72,9 @@ int uroce_preload_claim(int fd, const struct uroce_fd_ops* ops, void* cookie) {
 bool check_claim(int fd, struct claim* copy) {
   const struct claim* claim = find_claim(fd);
   if (claim == NULL) return false;
-  const int saved = errno;
-  struct stat64 file;
   *copy = *claim;
-  if (identify(fd, &file) && file.st_dev == copy->device && file.st_ino == copy->inode) {
-    return copy->ops != NULL;
-  }
+  if (still_names(fd, &copy->file)) return copy->ops != NULL;
   end_claim(fd);
-  errno = saved;
   return false;
 }
 

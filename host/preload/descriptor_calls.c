@@ -1,5 +1,6 @@
 /* The calls that reach a device node once it is open. */
 #include <errno.h>
+#include <linux/close_range.h>
 #include <linux/netlink.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdarg.h>
@@ -9,6 +10,7 @@
 
 #include "host/preload/claims.h"
 #include "host/preload/next.h"
+#include "host/preload/shelter.h"
 
 static ssize_t write_claimed(int fd, const void* bytes, size_t size);
 
@@ -42,17 +44,29 @@ INTERPOSE(int, ioctl, (int fd, unsigned long request, ...)) {
 }
 
 INTERPOSE(int, close, (int fd)) {
+  if (is_sheltered(fd)) return 0;
   end_claim(fd);
   return NEXT(close)(fd);
 }
 
 INTERPOSE(int, close_range, (unsigned first, unsigned last, int flags)) {
+  if ((flags & ~CLOSE_RANGE_UNSHARE) != 0 || first > last) {
+    return NEXT(close_range)(first, last, flags);
+  }
   if (flags == 0) end_claims(first, last);
-  return NEXT(close_range)(first, last, flags);
+  for (int kept; (kept = next_sheltered(first, last)) >= 0; first = kept + 1) {
+    if ((unsigned)kept > first && NEXT(close_range)(first, kept - 1, flags) != 0) return -1;
+  }
+  return first <= last ? NEXT(close_range)(first, last, flags) : 0;
 }
 
-INTERPOSE(void, closefrom, (int first)) {
-  end_claims(first < 0 ? 0 : (unsigned)first, ~0U);
+INTERPOSE(void, closefrom, (int lowest)) {
+  int first = lowest < 0 ? 0 : lowest;
+  end_claims(first, ~0U);
+  /* Not close_range, which the kernel may lack: closefrom cannot fail. */
+  for (int kept; (kept = next_sheltered(first, ~0U)) >= 0; ++first) {
+    for (; first < kept; ++first) NEXT(close)(first);
+  }
   NEXT(closefrom)(first);
 }
 
@@ -61,10 +75,18 @@ static int replaced(int from, int result) {
   return result;
 }
 
-INTERPOSE(int, dup2, (int from, int to)) { return replaced(from, NEXT(dup2)(from, to)); }
+/* As the kernel answers for a number that an unfinished open has reserved. */
+static int busy(void) {
+  errno = EBUSY;
+  return -1;
+}
+
+INTERPOSE(int, dup2, (int from, int to)) {
+  return is_sheltered(to) ? busy() : replaced(from, NEXT(dup2)(from, to));
+}
 
 INTERPOSE(int, dup3, (int from, int to, int flags)) {
-  return replaced(from, NEXT(dup3)(from, to, flags));
+  return is_sheltered(to) ? busy() : replaced(from, NEXT(dup3)(from, to, flags));
 }
 
 /* Where RDMA netlink answers, the libraries never look at sysfs. */

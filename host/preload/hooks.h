@@ -21,7 +21,7 @@ struct uroce_fd_ops {
 };
 
 /* Sends calls on `fd` to `ops`, and makes fstat show a character device. Null `ops` ends the claim
- * without calling `closed`, as an owner that closes `fd` itself may prefer. `ops` must stay mapped:
+ * and calls `closed` only if `fd` turns out to be closed already. `ops` must stay mapped:
  * link with -z nodelete. Returns 0 or an errno. Find it with dlsym(RTLD_DEFAULT, UROCE_CLAIM). */
 typedef int uroce_claim_fn(int fd, const struct uroce_fd_ops* ops, void* cookie);
 #define UROCE_CLAIM "uroce_preload_claim"

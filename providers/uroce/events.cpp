@@ -11,7 +11,6 @@
 #include <array>
 #include <cstring>
 
-#include "common/fd.h"
 #include "providers/uroce/verb.h"
 
 namespace uroce::provider {
@@ -48,44 +47,36 @@ uroce_claim_fn* find_claim() {
   return claim;
 }
 
-// Both ends are claimed so as to hear when they are closed: their numbers may then be reused.
+// The reader is claimed so as to hear when it is closed: its number may then be reused.
 const uroce_fd_ops EventQueue::kFdOps{
     .write = [](void*, int, const void*, size_t) -> ssize_t {
       errno = EBADF;
       return -1;
     },
-    .closed = [](void* queue, int fd) { static_cast<EventQueue*>(queue)->on_closed(fd); },
+    .closed = [](void* queue, int) { static_cast<EventQueue*>(queue)->on_closed(); },
 };
 
 EventQueue::EventQueue(size_t words) : words_(words) {
   int ends[2];
   checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "create an event queue");
-  Fd reader(ends[0]);
-  Fd writer(ends[1]);
-  for (const int end : ends) {
-    errno = find_claim()(end, &kFdOps, this);
-    if (errno != 0) fail_errno("watch an event queue");
-  }
+  Fd reader = Fd::for_program(ends[0]);
+  writer_.reset(ends[1]);
+  errno = find_claim()(reader.get(), &kFdOps, this);
+  if (errno != 0) fail_errno("watch an event queue");
   reader_ = reader.release();
-  writer_ = writer.release();
 }
 
-EventQueue::~EventQueue() {
-  if (reader_ >= 0) find_claim()(reader_, nullptr, nullptr);
-  close_writer();
+EventQueue::~EventQueue() { release_reader(); }
+
+int EventQueue::release_reader() noexcept {
+  find_claim()(reader_, nullptr, nullptr);
+  return reader_.exchange(-1);
 }
 
-void EventQueue::close_writer() noexcept {
-  if (writer_ < 0) return;
-  find_claim()(writer_, nullptr, nullptr);
-  syscall(SYS_close, std::exchange(writer_, -1));
-}
-
-void EventQueue::on_closed(int fd) noexcept {
+void EventQueue::on_closed() noexcept {
   const std::lock_guard lock(mutex_);
-  if (fd == writer_) writer_ = -1;
-  if (fd == reader_) reader_ = -1;
-  close_writer();
+  reader_ = -1;
+  writer_.reset();
 }
 
 bool EventQueue::post(uint64_t element, ibv_event_type type) noexcept {
@@ -94,7 +85,7 @@ bool EventQueue::post(uint64_t element, ibv_event_type type) noexcept {
   std::memcpy(record.data(), &event, sizeof event);
 
   const std::lock_guard lock(mutex_);
-  if (writer_ < 0 || backlog_.size() >= kMaxBacklogWords) return false;
+  if (!writer_ || backlog_.size() >= kMaxBacklogWords) return false;
   try {
     backlog_.insert(backlog_.end(), record.begin(), record.begin() + words_);
   } catch (const std::bad_alloc&) {
@@ -112,7 +103,7 @@ void EventQueue::refill() noexcept {
 void EventQueue::flush() noexcept {
   size_t sent = 0;
   while (sent < backlog_.size()) {
-    const long words = transfer(SYS_sendto, writer_, &backlog_[sent],
+    const long words = transfer(SYS_sendto, writer_.get(), &backlog_[sent],
                                 std::min(kChunkWords, backlog_.size() - sent));
     if (words <= 0) break;
     sent += words;
@@ -138,10 +129,9 @@ uint32_t EventQueue::purge(uint64_t element) {
 }
 
 void EventQueue::abandon() noexcept {
-  close_writer();
-  const int reader = reader_.exchange(-1);
+  writer_.reset();
+  const int reader = release_reader();
   if (reader < 0) return;
-  find_claim()(reader, nullptr, nullptr);
   const Fd nothing(open("/dev/null", O_WRONLY | O_CLOEXEC));
   if (nothing) dup3(nothing.get(), reader, O_CLOEXEC);
 }

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <vector>
 
+#include "common/fd.h"
 #include "device/commands.h"
 #include "host/preload/hooks.h"
 
@@ -31,6 +32,8 @@ class EventQueue {
 
   // libibverbs closes this descriptor. It is -1 from then on.
   int reader() const { return reader_; }
+  // Stops watching it. Returns -1 if it turns out to be closed.
+  int release_reader() noexcept;
 
   // False if the event was dropped, because nobody can read it or too many are unread.
   bool post(uint64_t element, ibv_event_type type = {}) noexcept;
@@ -44,13 +47,12 @@ class EventQueue {
  private:
   static const uroce_fd_ops kFdOps;
 
-  void on_closed(int fd) noexcept;
-  void close_writer() noexcept;
+  void on_closed() noexcept;
   void flush() noexcept;
 
   const size_t words_;
   std::atomic<int> reader_{-1};
-  int writer_ = -1;
+  Fd writer_;
   std::mutex mutex_;
   std::vector<uint64_t> backlog_;  // records that the socket has no room for
 };

@@ -35,6 +35,8 @@ constexpr uroce_fd_ops kCommandOps{
       });
       return error == 0 ? static_cast<ssize_t>(size) : -1;
     },
+    // Or the library would write to, and close, whatever file gets the number next.
+    .closed = [](void* context, int) { static_cast<Context*>(context)->handle()->cmd_fd = -1; },
 };
 
 void on_async_event_read(ibv_context* handle, ibv_async_event*) {
@@ -68,6 +70,7 @@ void free_context(ibv_context* handle) {
     }
     driver.remove(context);
     find_claim()(handle->cmd_fd, nullptr, nullptr);
+    if (!driver.inherited()) handle->async_fd = context.async.release_reader();
     context.~Context();
     abi::free_context(handle);
     driver.release_if_idle();
@@ -103,7 +106,7 @@ void make_context(ibv_context* handle, Driver& driver) {
 
 ibv_context* open_device(ibv_device* device, int cmd_fd) noexcept {
   return make_verb("ibv_open_device", [&] {
-    Fd command(cmd_fd);
+    Fd command = Fd::for_program(cmd_fd);
     const auto settings = host::Settings::from_environment();
     // The ops are chosen by it, so it stays as it is while any context is open.
     if (!Driver::exists()) set_explaining(settings.options.explain);

@@ -31,7 +31,7 @@ int KnownSocket::get() const {
 
 Fd make_beacon(bool blocking) {
   const int type = SOCK_DGRAM | SOCK_CLOEXEC | (blocking ? 0 : SOCK_NONBLOCK);
-  Fd beacon(checked(socket(AF_UNIX, type, 0), "make an event channel"));
+  Fd beacon = Fd::for_program(checked(socket(AF_UNIX, type, 0), "make an event channel"));
   sockaddr_un name{.sun_family = AF_UNIX};
   auto* address = reinterpret_cast<sockaddr*>(&name);
   socklen_t size = sizeof name;

@@ -33,11 +33,10 @@ bool await(int socket, short events, milliseconds limit) {
 
 Session::Session(host::Settings settings)
     : settings_(std::move(settings)), client_(*this, make_seed()) {
-  Fd socket = host::connect_broker(host::Role::kCm, settings_);
-  socket_ = KnownSocket(socket.get());
+  owner_ = host::connect_broker(host::Role::kCm, settings_);
+  socket_ = KnownSocket(owner_.get());
   const SignalsBlocked blocked;
   std::thread([this] { run(); }).detach();
-  socket.release();
 }
 
 void Session::add_channel(int channel) {
@@ -142,13 +141,13 @@ bool Session::read_broker() {
 
 void Session::reconnect() {
   std::unique_lock lock(mutex_);
-  Fd socket(std::exchange(socket_, {}).get());
+  socket_ = {};
+  owner_.reset();
   lock.unlock();
-  socket.reset();
-  socket = std::move(host::Connection::open(host::Role::kCm, settings_, true).socket());
+  Fd socket = std::move(host::Connection::open(host::Role::kCm, settings_, true).socket());
   lock.lock();
   socket_ = KnownSocket(socket.get());
-  socket.release();
+  owner_ = std::move(socket);
   client_.restore(std::exchange(outbox_, {}));
   send_sync();
 }

@@ -25,7 +25,7 @@ class Session final : private Client::Host {
   bool explains() const { return settings_.options.explain; }
 
   // In the child of a fork, which must not keep its parent's ids alive.
-  void abandon() noexcept { Fd(socket_.get()).reset(); }
+  void abandon() noexcept { owner_.reset(); }
 
  private:
   void send(const Record& record) override { outbox_.push_back(record); }
@@ -46,6 +46,7 @@ class Session final : private Client::Host {
   std::condition_variable_any synced_;
   Client client_;
   std::map<int, KnownSocket> channels_;
+  Fd owner_;  // of the socket
   KnownSocket socket_;
   std::vector<Record> outbox_;
   std::vector<Record> inbox_;
