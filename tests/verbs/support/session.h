@@ -28,6 +28,7 @@ class Session : public End {
   void join(Qp& qp, const Path& path = {}, Where where = Where());
   Qp connect(const QpSpec& spec = {}, const Path& path = {}, Where where = Where());
 
+  Channel another_channel() { return channel_.another(); }
   // Both ends fork; the two children run `body` as a session of their own.
   pid_t fork_session(const std::function<void(Session&)>& body);
   void expect_success_of(pid_t child, Where where = Where());
