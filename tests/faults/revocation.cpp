@@ -36,7 +36,11 @@ class Revocation : public VerbsTest {
          ++tries) {
       usleep(500);
     }
-    usleep(2000 + random_below(4000));
+    // A target that polls fetches long messages itself, and the sender copies half of each.
+    const uint64_t moment = now_ns() + 2'000'000 + random_below(4'000'000);
+    for (const bool polls = random_below(2) == 0; now_ns() < moment;) {
+      if (!polls || !qp.recv_cq.is_empty()) usleep(100);
+    }
     kill(copier, signal);
     revoke(session, qp, region);
     bytes[last] = 0;
