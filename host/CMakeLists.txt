@@ -20,7 +20,8 @@ add_library(uroce-preload MODULE
   preload/shelter.c preload/signal_calls.c)
 target_compile_definitions(uroce-preload PRIVATE _GNU_SOURCE)
 target_compile_options(uroce-preload PRIVATE -fno-sanitize=all -funwind-tables)
-target_link_options(uroce-preload PRIVATE -fno-sanitize=all -Wl,-z,now)
+# Its calls to itself must not go back through a sanitizer that stands in front of it.
+target_link_options(uroce-preload PRIVATE -fno-sanitize=all -Wl,-z,now,-Bsymbolic-functions)
 uroce_private(uroce-preload)
 
 add_library(uroce-view MODULE view/view_root.cpp)
