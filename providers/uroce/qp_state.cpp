@@ -113,7 +113,6 @@ void check_ranges(const ibv_qp_attr& attr, uint32_t mask) {
   };
   check(IBV_QP_PKEY_INDEX, "pkey_index", attr.pkey_index, 0, 0);
   check(IBV_QP_PORT, "port_num", attr.port_num, kPortNumber, kPortNumber);
-  check(IBV_QP_PATH_MTU, "path_mtu", attr.path_mtu, IBV_MTU_256, IBV_MTU_4096);
   check(IBV_QP_DEST_QPN, "dest_qp_num", attr.dest_qp_num, 0, kMask24);
   check(IBV_QP_TIMEOUT, "timeout", attr.timeout, 0, 31);
   check(IBV_QP_RETRY_CNT, "retry_cnt", attr.retry_cnt, 0, 7);
@@ -129,6 +128,7 @@ void check_ranges(const ibv_qp_attr& attr, uint32_t mask) {
 }
 
 void check_mtu(const Context& context, ibv_mtu mtu) {
+  check_range("path_mtu", mtu, IBV_MTU_256, IBV_MTU_4096);
   const uint32_t active = context.nic().ports().at(context.port).mtu;
   const uint32_t bytes = 128U << mtu;
   if (bytes > active)
