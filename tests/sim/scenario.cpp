@@ -172,7 +172,7 @@ bool Scenario::change_state(Session& session, uint32_t side) {
     party.move_to(IBV_QPS_RTS);
   } else if (party.is_down() || faults_.are_over() || requests_left_ == 0) {
     return false;
-  } else if (random_.percent(mishaps_)) {
+  } else if (random_.percent(mishaps_ * (party.qp->responder.is_in_message() ? 10 : 1))) {
     session.stop(side, random_.pick({Ending::kError, Ending::kReset, Ending::kDestroy}));
   } else if (party.binding == Binding::kFree && random_.percent(mishaps_)) {
     party.deregister();
