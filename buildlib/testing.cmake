@@ -21,14 +21,16 @@ function(uroce_test_program name)
 endfunction()
 
 # A GoogleTest program that ctest runs.
+add_custom_target(unit_tests)
 function(uroce_unit_test name)
   uroce_test_program(${name} ${ARGN})
+  add_dependencies(unit_tests ${name})
   target_link_libraries(${name} PRIVATE GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 300)
 endfunction()
 
-# A libFuzzer target, which ctest runs briefly. Without UROCE_FUZZ only the linter sees it.
+# A libFuzzer target, which tests/fuzz/run runs. Without UROCE_FUZZ only the linter sees it.
 add_custom_target(fuzzers)
 function(uroce_fuzzer name)
   if(NOT UROCE_FUZZ)
@@ -39,6 +41,4 @@ function(uroce_fuzzer name)
   uroce_test_program(${name} OPTIMIZED ${ARGN})
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers ${name})
-  add_test(NAME ${name} COMMAND ${name} -seed=1 -max_total_time=5)
-  set_tests_properties(${name} PROPERTIES LABELS fuzz TIMEOUT 300)
 endfunction()

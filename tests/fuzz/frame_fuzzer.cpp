@@ -1,5 +1,4 @@
 // Whatever a peer writes to the rings, it reaches only what its keys allow.
-#include "common/mapping.h"
 #include "tests/fuzz/arena.h"
 #include "tests/sim/paths.h"
 

@@ -1,5 +1,6 @@
 """Places where RDMA programs run, and pairs of them."""
 import contextlib
+import os
 import re
 import shutil
 import tempfile
@@ -26,6 +27,14 @@ def staged(build: Path) -> Iterator[Path]:
         for path in tree.rglob("*"):
             path.chmod(path.stat().st_mode | 0o055)
         yield tree
+
+
+def sanitizer_environment() -> dict[str, str]:
+    """What lets a plain program load a sanitized build, if UROCE_SANITIZER names its runtime."""
+    if "UROCE_SANITIZER" not in os.environ:
+        return {}
+    options = {name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")}
+    return {"LD_PRELOAD": os.environ["UROCE_SANITIZER"], **options}
 
 
 class Node(ABC):
@@ -67,7 +76,8 @@ class Uroce(Node):
                    netns.address(number))
 
     def start(self, *argv: object, env: Mapping[str, str] | None = None) -> netns.LocalProcess:
-        return self.host.start("uroce", "run", *self.options, "--", *argv, env=env)
+        return self.host.start("uroce", "run", *self.options, "--", *argv,
+                               env={**sanitizer_environment(), **(env or {})})
 
     def tcp_table(self) -> str:
         return self.host.read_network_file("tcp") + self.host.read_network_file("tcp6")
