@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "device/core/guarded.h"
 
@@ -39,11 +40,29 @@ class Buffers {
 
   // Copies the next `length` bytes out. False if the memory is gone.
   bool gather(std::byte* to, uint32_t length) {
+    const std::byte* whole = take_whole(length);
+    return whole != nullptr ? guarded_copy(to, whole, length) : gather_pieces(to, length);
+  }
+
+  // Fills the next `length` bytes. False if the memory is gone.
+  bool scatter(const std::byte* from, uint32_t length) {
+    std::byte* whole = take_whole(length);
+    return whole != nullptr ? guarded_copy(whole, from, length) : scatter_pieces(from, length);
+  }
+
+ private:
+  // The usual case: null unless the bytes lie together in the current buffer.
+  std::byte* take_whole(uint32_t length) {
+    if (length == 0 || length > next_->length - offset_ || next_->data == nullptr) [[unlikely]] return nullptr;
+    return next_->data + std::exchange(offset_, offset_ + length);
+  }
+
+  bool gather_pieces(std::byte* to, uint32_t length) {
     while (length > 0) {
       const Buffer piece = take(length);
       if (piece.data == nullptr) [[unlikely]] {
         std::memset(to, 0, piece.length);
-      } else if (!guarded_copy(to, piece.data, piece.length)) [[unlikely]] {
+      } else if (!guarded_copy_any(to, piece.data, piece.length)) [[unlikely]] {
         return false;
       }
       to += piece.length;
@@ -52,11 +71,10 @@ class Buffers {
     return true;
   }
 
-  // Fills the next `length` bytes. False if the memory is gone.
-  bool scatter(const std::byte* from, uint32_t length) {
+  bool scatter_pieces(const std::byte* from, uint32_t length) {
     while (length > 0) {
       const Buffer piece = take(length);
-      if (piece.data != nullptr && !guarded_copy(piece.data, from, piece.length)) [[unlikely]] {
+      if (piece.data != nullptr && !guarded_copy_any(piece.data, from, piece.length)) [[unlikely]] {
         return false;
       }
       from += piece.length;
@@ -65,7 +83,6 @@ class Buffers {
     return true;
   }
 
- private:
   const Buffer* next_ = nullptr;
   uint32_t offset_ = 0;
 };

@@ -16,7 +16,8 @@ bool guarded_fetch_add(void* word, uint64_t addend, uint64_t& original) noexcept
 bool guarded_compare_swap(void* word, uint64_t compare, uint64_t swap, uint64_t& original) noexcept;
 bool guarded_store(void* word, uint64_t value) noexcept;
 
-bool guarded_long_copy(void* to, const void* from, size_t length) noexcept;
+// The last byte lands after all the others: programs poll it. `length` is not 0.
+bool guarded_copy_any(void* to, const void* from, size_t length) noexcept;
 
 // Sanitizers cannot see into assembly.
 #if defined(__x86_64__) && !defined(UROCE_SANITIZED)
@@ -52,29 +53,28 @@ template <typename Word>
 fault:
   return false;
 }
+
+constexpr size_t kShortCopy = 64;
+
+// From `at` up to `end`, which are whole words apart, and not equal.
+template <typename Word>
+[[gnu::always_inline]] inline bool guarded_moves(void* to, const void* from, size_t at, size_t end) {
+  do {
+    if (!guarded_move<Word>(static_cast<std::byte*>(to) + at, static_cast<const std::byte*>(from) + at)) return false;
+    at += sizeof(Word);
+  } while (at != end);
+  return true;
+}
 #endif
 
-// The last byte lands after all the others: programs poll it. `length` is not 0.
-[[gnu::always_inline]] inline bool guarded_copy(void* to, const void* from,
-                                                size_t length) noexcept {
+// The same, with a few whole words copied in line.
+[[gnu::always_inline]] inline bool guarded_copy(void* to, const void* from, size_t length) noexcept {
 #ifdef UROCE_FAULT_TABLE
-  constexpr size_t kWord = sizeof(uint64_t);
-  if (length <= 8 * kWord) [[likely]] {
-    auto* out = static_cast<std::byte*>(to);
-    const auto* in = static_cast<const std::byte*>(from);
-    size_t at = 0;
-    // A word that straddles two cache lines might show its last byte first.
-    const size_t words_end = reinterpret_cast<uintptr_t>(to) % kWord == 0 ? length : length - 1;
-    for (; at + kWord <= words_end; at += kWord) {
-      if (!guarded_move<uint64_t>(out + at, in + at)) return false;
-    }
-    for (; at < length; ++at) {
-      if (!guarded_move<uint8_t>(out + at, in + at)) return false;
-    }
-    return true;
+  if (length <= kShortCopy && (reinterpret_cast<uintptr_t>(to) | length) % sizeof(uint64_t) == 0) {
+    return guarded_moves<uint64_t>(to, from, 0, length);
   }
 #endif
-  return guarded_long_copy(to, from, length);
+  return guarded_copy_any(to, from, length);
 }
 
 }  // namespace uroce::device

@@ -80,9 +80,11 @@ struct Packet {
   uint32_t span() const { return operation == Operation::kRead ? dma_length : length; }
 };
 
+constexpr uint32_t kMinMtu = 256;
+
 // How many packets `length` bytes take. `mtu` is a power of two.
 constexpr uint32_t packet_count(uint32_t length, uint32_t mtu) {
-  return length == 0 ? 1 : ((length - 1) >> __builtin_ctz(mtu)) + 1;
+  return length <= kMinMtu ? 1 : ((length - 1) >> __builtin_ctz(mtu)) + 1;
 }
 
 // The network header's fields, from the sender's point of view.

@@ -52,7 +52,7 @@ class ReceiveQueue {
     } else if (receive.count == 1) [[likely]] {
       receive.segments[0] = segments[0];
     } else {
-      std::copy_n(segments, receive.count, receive.segments.begin());
+      for (uint32_t i = 0; i < receive.count; ++i) receive.segments[i] = segments[i];
     }
     return true;
   }
@@ -81,7 +81,7 @@ class Srq {
         cq(init.cq),
         observer_(init.observer) {}
 
-  bool take(Receive& receive) {
+  [[gnu::noinline]] bool take(Receive& receive) {
     const std::lock_guard guard(sharing);
     if (!queue.take(receive)) return false;
     if (limit != 0 && queue.waiting() < limit) [[unlikely]] {

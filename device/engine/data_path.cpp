@@ -7,14 +7,21 @@
 namespace uroce::device {
 namespace {
 
+template <typename Visit>
+void for_each_lane(const Cq& cq, Visit visit) {
+  for (uint32_t lanes = cq.sharing.lanes(); lanes != 0; lanes &= lanes - 1) {
+    visit(cq.engine->lane(__builtin_ctz(lanes)));
+  }
+}
+
 // A thread's run of fruitless polls. A peer may need this CPU, so a long run yields it; and once a
 // yield has been seen to run someone else, short runs do too.
 class Idleness {
  public:
   void end() { polls_ = 0; }
-  uint32_t extend() {
+  uint32_t extend(const Cq& cq) {
     if (++polls_ >= patience_) [[unlikely]]
-      yield();
+      yield(cq);
     return polls_;
   }
 
@@ -23,9 +30,13 @@ class Idleness {
   static constexpr uint32_t kMost = 2048;
   static constexpr Nanos kSwitchTime = 2 * kMicrosecond;
 
-  [[gnu::noinline]] void yield() {
+  [[gnu::noinline]] void yield(const Cq& cq) {
     const Nanos start = monotonic_now();
+    // With the CPU to itself, this thread is as likely to be caught here as anywhere.
+    const bool is_crowded = patience_ == kLeast;
+    if (is_crowded) for_each_lane(cq, [](Lane& lane) { lane.set_yielding(true); });
     sched_yield();
+    if (is_crowded) for_each_lane(cq, [](Lane& lane) { lane.set_yielding(false); });
     patience_ = monotonic_now() - start > kSwitchTime ? kLeast : std::min(4 * patience_, kMost);
     polls_ = 0;
   }
@@ -59,15 +70,12 @@ const std::atomic<ibv_qp_state>& qp_state(const Qp& qp) noexcept { return qp.sta
 [[gnu::flatten]] void progress(Cq& cq) noexcept {
   contained([&] {
     const Engine& engine = *cq.engine;
-    const uint32_t own = cq.sharing.lanes();
     bool moved = false;
-    for (uint32_t lanes = own; lanes != 0; lanes &= lanes - 1) {
-      moved |= engine.lane(__builtin_ctz(lanes)).poll();
-    }
+    for_each_lane(cq, [&](Lane& lane) { moved |= lane.poll(); });
     if (moved) return idleness.end();
-    if (idleness.extend() % kPollsPerHelp != 1 || engine.lane_count() == 1) return;
+    if (idleness.extend(cq) % kPollsPerHelp != 1 || engine.lane_count() == 1) return;
     engine.for_each_lane([&](Lane& lane) {
-      if ((own >> lane.index & 1) == 0) lane.help();
+      if ((cq.sharing.lanes() >> lane.index & 1) == 0) lane.help();
     });
   });
 }

@@ -47,6 +47,8 @@ class Lane final : public Fabric, public Sink, public Acceptor {
   Served serve(Nanos now);
   Nanos rest(Nanos now, std::vector<int>& sockets);
   void on_connections_readable();
+  // The poller is giving its CPU to others, and will be back.
+  void set_yielding(bool yielding) { yielding_.store(yielding, std::memory_order_relaxed); }
   // Counts the application's calls while the thread serves.
   uint32_t visits() const { return visits_.load(std::memory_order_relaxed); }
 
@@ -106,6 +108,7 @@ class Lane final : public Fabric, public Sink, public Acceptor {
   std::vector<WirePort*> open_wires_;
 
   std::atomic<bool> driven_{false};
+  std::atomic<bool> yielding_{false};
   std::atomic<const void*> driver_{nullptr};  // the thread that polled last
   std::atomic<uint32_t> visits_{0};
   std::atomic<uint32_t> polls_{0};

@@ -8,6 +8,7 @@ namespace {
 using Flush = WirePort::Flush;
 
 constexpr Nanos kTick = kMillisecond;
+constexpr Nanos kCrowdedTick = 8 * kTick;  // many threads ticking would crowd the CPUs further
 constexpr uint32_t kPollsToDrive = 64;
 constexpr uint32_t kPollsInTick = 4;  // fewer, and the thread takes over
 constexpr uint32_t kPollsPerClock = 64;
@@ -137,7 +138,9 @@ Lane::Served Lane::serve(Nanos now) {
   const bool was_driven = is_driven();
   if (was_driven) {
     if (now < tick_at_) return {};
-    tick_at_ = now + kTick;
+    const bool is_yielding = yielding_.load(std::memory_order_relaxed);
+    tick_at_ = now + (is_yielding ? kCrowdedTick : kTick);
+    if (is_yielding) return {};
     if (const uint32_t count = polls();
         count - std::exchange(polls_at_tick_, count) >= kPollsInTick || lock.seems_held()) {
       return {};

@@ -33,6 +33,7 @@ class Consumer {
  private:
   Frame& frame(uint32_t index) const { return ring_.frames[index % Ring::kFrames]; }
   bool is_published(uint32_t index) const { return frame(index).stamp.load() == index + 1; }
+  void fetch_ahead() const;
   const std::byte* data(Frame& from, uint32_t length) const;
   Verdict offer(Sink& sink, const Packet& packet, uint32_t notes, const std::byte* payload,
                 uint32_t placed = 0);

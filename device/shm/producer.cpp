@@ -74,7 +74,7 @@ void Producer::publish(Frame& frame, uint32_t source, Pending pending) {
   pending.data_end = data_head_;
   pending_[head_ % Ring::kFrames] = pending;
   frame.stamp.store(++head_);
-  claim_line(&ring_.frames[(head_ + 4) % Ring::kFrames]);
+  claim_line(&ring_.frames[(head_ + 6) % Ring::kFrames]);
 }
 
 bool Producer::put_route(const Route& route) {
@@ -90,7 +90,7 @@ bool Producer::put_route(const Route& route) {
 }
 
 // Lends, or copies to the data area, as much of the run as suits one frame.
-Sent Producer::put_payload(Frame& frame, Packet& run, Buffers payload, uint32_t& notes) {
+Sent Producer::put_payload(Frame& frame, Packet& run, Buffers payload, bool& is_loan) {
   Buffer lent{};
   if (run.length >= kShortestLoan && run.has(Packet::kLendable) && lender.is_wanted()) {
     lent = Buffers(payload).take(std::min(run.length, kLongestLoan));
@@ -99,7 +99,7 @@ Sent Producer::put_payload(Frame& frame, Packet& run, Buffers payload, uint32_t&
   uint32_t length = lent.length;
   if (lent.data != nullptr && length >= kShortestLoan) {
     if (!lender.lend(head_, {lent.data, length, run.source})) return Sent::kFault;
-    notes |= Frame::kLoan;
+    is_loan = true;
   } else {
     length = std::min(run.length, run_length(run));
     const uint32_t before = data_head_;
@@ -115,34 +115,49 @@ Sent Producer::put_payload(Frame& frame, Packet& run, Buffers payload, uint32_t&
   return Sent::kYes;
 }
 
+// A short RC send gets its own copy of the code, in which most tests fold away.
 Sent Producer::put(const Route& route, Packet& run, Buffers payload) {
-  if (head_ - reaped_ == Ring::kFrames) [[unlikely]]
-    return Sent::kBlocked;
+  const uint32_t length = run.length;
+  if (run.service == Service::kRc && run.operation == Operation::kSend && run.mtu != 0 &&
+      length <= Frame::inline_room(Operation::kSend)) {
+    return put(run, payload, Service::kRc, Operation::kSend, length);
+  }
+  return put_any(route, run, payload);
+}
+
+Sent Producer::put_any(const Route& route, Packet& run, Buffers payload) {
   if ((run.service == Service::kUd || run.mtu == 0) && route != route_ && !put_route(route)) {
     return Sent::kBlocked;
   }
+  return put(run, payload, run.service, run.operation, run.length);
+}
+
+Sent Producer::put(Packet& run, Buffers payload, Service service, Operation operation, uint32_t length) {
+  if (head_ - reaped_ == Ring::kFrames) [[unlikely]] return Sent::kBlocked;
   Frame& frame = ring_.frames[head_ % Ring::kFrames];
-  const Operation operation = run.operation;
   uint32_t notes = wants_acks_ ? uint32_t{Frame::kWantsAck} : 0;
-  if (run.length <= Frame::inline_room(operation)) [[likely]] {
-    if (!payload.gather(frame.inline_payload(operation), run.length)) return Sent::kFault;
-  } else if (const Sent sent = put_payload(frame, run, payload, notes); sent != Sent::kYes) {
-    return sent;
+  if (length <= Frame::inline_room(operation)) [[likely]] {
+    if (!payload.gather(frame.inline_payload(operation), length)) return Sent::kFault;
+  } else {
+    bool is_loan = false;
+    if (const Sent sent = put_payload(frame, run, payload, is_loan); sent != Sent::kYes) return sent;
+    if (is_loan) notes |= Frame::kLoan;
+    length = run.length;
   }
-  frame.service = static_cast<uint8_t>(run.service);
+  frame.service = static_cast<uint8_t>(service);
   frame.operation = static_cast<uint8_t>(operation);
   frame.flags = run.flags;
   frame.syndrome = run.syndrome;
   frame.destination.set(raw(run.destination));
   frame.psn.set(run.psn.value());
-  frame.length.set(run.length);
+  frame.length.set(length);
   frame.immediate.set(run.immediate);
-  frame.selector.set(run.service == Service::kUd ? run.key : raw(run.srq));
+  frame.selector.set(service == Service::kUd ? run.key : raw(run.srq));
   if (operation != Operation::kSend) {
     frame.remote.key.set(run.key);
     frame.remote.dma_length.set(run.dma_length);
     frame.remote.address.set(run.address);
-    if (run.length == 0) {
+    if (length == 0) {
       frame.remote.operands[0].set(run.swap_add);
       frame.remote.operands[1].set(run.compare);
     }
@@ -152,7 +167,7 @@ Sent Producer::put(const Route& route, Packet& run, Buffers payload) {
     notes |= (__builtin_ctz(run.mtu) - 7) << 24;
     if (!is_response(operation) && run.has(Packet::kAckRequest)) {
       pending = {.requester = run.source,
-                 .end = run.psn + packet_count(run.length, run.mtu),
+                 .end = run.psn + packet_count(length, run.mtu),
                  .stands_for_ack = operation <= Operation::kWrite && !wants_acks_};
     }
   }

@@ -53,7 +53,9 @@ class Producer {
 
   [[gnu::noinline]] bool reap_to(uint64_t consumed, Acceptor& acceptor);
   [[gnu::noinline]] bool put_route(const Route& route);
-  [[gnu::noinline]] Sent put_payload(Frame& frame, Packet& run, Buffers payload, uint32_t& notes);
+  Sent put(Packet& run, Buffers payload, Service service, Operation operation, uint32_t length);
+  [[gnu::noinline, gnu::flatten]] Sent put_any(const Route& route, Packet& run, Buffers payload);
+  [[gnu::noinline]] Sent put_payload(Frame& frame, Packet& run, Buffers payload, bool& is_loan);
   uint32_t data_start(uint32_t length) const;
   std::byte* reserve(Frame& frame, uint32_t length);
   void publish(Frame& frame, uint32_t source, Pending pending);

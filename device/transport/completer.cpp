@@ -47,6 +47,7 @@ bool Requester::acknowledge(uint32_t end) {
     advance(is_whole ? work_end : accepted_);
     if (is_whole) retire(work);
   }
+  if (acked_ != start) note_progress(acked_ - start);
   return acked_ - start >= end - start;
 }
 
@@ -58,6 +59,9 @@ void Requester::advance(uint32_t end) {
     unanswered_ = 0;
   }
   acked_ = end;
+}
+
+void Requester::note_progress(uint32_t count) {
   heard_ = moved_ = true;
   recovering_ = false;
   retries_ = rnr_retries_ = 0;
@@ -119,6 +123,7 @@ void Requester::on_answer(const Arrival& arrival) {
   if ((is_last || (offset + packet.length) % read_chunk() == 0) && unanswered_ != 0) --unanswered_;
   if (packets > accepted_ - acked_) accepted_ = acked_ + packets;
   advance(acked_ + packets);
+  note_progress(packets);
   if (is_last) retire(work);
   acknowledge(acked_);
 }

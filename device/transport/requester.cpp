@@ -41,31 +41,56 @@ bool Requester::run() {
   return runs != 0;
 }
 
+// The commonest WQEs each get their own copy of the one step, in which most tests fold away.
 Requester::Step Requester::step(uint32_t end) {
   const Work work(ring_, next_);
-  if ((work.traits.services >> static_cast<int>(qp_.service) & 1) == 0) [[unlikely]] {
-    return fail_in_order(UROCEDV_CQE_LOC_QP_OP_ERR, "this type of QP lacks the opcode");
+  if (qp_.service == Service::kRc && qp_.link->window == nullptr && sent_ == next_first_ &&
+      work.length <= kMinMtu) {
+    const uint32_t signaled = work.control & urocedv_send_wqe_signaled_bits(1);
+    const auto is = [&](uint32_t form) { return (work.control ^ signaled) == form; };
+    const auto step_as = [&](uint32_t form) {
+      return step(Work(work.wqe, form | signaled, work.length), {Service::kRc, nullptr, 0}, end);
+    };
+    const uint32_t one = urocedv_send_wqe_segments_bits(1);
+    const uint32_t inlined = urocedv_send_wqe_is_inline_bits(1);
+    if (is(UROCEDV_WQE_SEND | one)) return step_as(UROCEDV_WQE_SEND | one);
+    if (is(UROCEDV_WQE_SEND | inlined)) return step_as(UROCEDV_WQE_SEND | inlined);
+    if (is(UROCEDV_WQE_WRITE | one)) return step_as(UROCEDV_WQE_WRITE | one);
   }
-  if (urocedv_send_wqe_fence_of(work.control) != 0 && unanswered_ != 0 && sent_ == next_first_) {
-    return Step::kWait;
-  }
-  if (work.traits.kind == OpcodeTraits::kLocal) [[unlikely]]
-    return run_local(work);
-  if (qp_.service >= Service::kUd && !aim(work)) {
+  return step_any(end);
+}
+
+Requester::Step Requester::step_any(uint32_t end) {
+  const Work work(ring_, next_);
+  if (qp_.service >= Service::kUd && work.traits.kind != OpcodeTraits::kLocal && work.suits(qp_.service) && !aim(work)) {
     return fail_in_order(UROCEDV_CQE_LOC_QP_OP_ERR,
                          "its address handle is destroyed, or is of another protection domain");
   }
+  return step(work, {qp_.service, qp_.is_reliable() ? qp_.link->window : nullptr, sent_ - next_first_}, end);
+}
+
+Requester::Step Requester::step(const Work& work, Setting setting, uint32_t end) {
+  if (!work.suits(setting.service)) [[unlikely]] {
+    return fail_in_order(UROCEDV_CQE_LOC_QP_OP_ERR, "this type of QP lacks the opcode");
+  }
+  if (urocedv_send_wqe_fence_of(work.control) != 0 && unanswered_ != 0 && setting.sent == 0) {
+    return Step::kWait;
+  }
+  if (work.traits.kind == OpcodeTraits::kLocal) [[unlikely]]
+    return run_local();
   BufferList buffers;
   const Status status = gather_list(work, buffers);
   if (status != UROCEDV_CQE_SUCCESS) [[unlikely]]
     return fail_in_order(status, nullptr);
+  const bool is_plain = work.opcode() == UROCEDV_WQE_WRITE || work.opcode() == UROCEDV_WQE_READ;
   const bool is_alone = done_ == begun_ && next_ + 1 == end;
-  if (is_alone && try_shortcut(work, Buffers(buffers.data()))) return Step::kMoved;
-  return send(work, Buffers(buffers.data()));
+  if (is_plain && is_alone && try_shortcut(Buffers(buffers.data()))) return Step::kMoved;
+  return send(work, setting, Buffers(buffers.data()));
 }
 
 // Waits for all earlier work, so that it runs once however often that is retried.
-Requester::Step Requester::run_local(const Work& work) {
+Requester::Step Requester::run_local() {
+  const Work work(ring_, next_);
   if (next_ != done_) return Step::kWait;
   KeyTable& keys = qp_.fabric.keys;
   const char* fault =
@@ -99,7 +124,7 @@ Status Requester::gather_list(const Work& work, BufferList& buffers) const {
     if (operation == Operation::kFlush) return UROCEDV_CQE_SUCCESS;
     if (work.length != sizeof(uint64_t)) return UROCEDV_CQE_LOC_LEN_ERR;
   }
-  if (work.length > (qp_.service == Service::kUd ? qp_.mtu : kMaxMessage)) [[unlikely]] {
+  if (work.length > kMinMtu && work.length > (qp_.service == Service::kUd ? qp_.mtu : kMaxMessage)) [[unlikely]] {
     return UROCEDV_CQE_LOC_LEN_ERR;
   }
   if (urocedv_send_wqe_is_inline_of(work.control) != 0) {
@@ -119,9 +144,9 @@ Status Requester::gather_list(const Work& work, BufferList& buffers) const {
   return resolved.length == work.length ? UROCEDV_CQE_SUCCESS : UROCEDV_CQE_LOC_LEN_ERR;
 }
 
-Packet Requester::header(const Work& work) const {
+Packet Requester::header(const Work& work, Service service) const {
   Packet packet{
-      .service = qp_.service,
+      .service = service,
       .operation = work.traits.operation,
       .flags = static_cast<uint8_t>(work.traits.flags | Packet::kOnly),
       .destination = qp_.peer,
@@ -137,8 +162,8 @@ Packet Requester::header(const Work& work) const {
   if (urocedv_send_wqe_solicited_of(work.control) != 0 && work.consumes_receive()) {
     packet.flags |= Packet::kSolicited;
   }
-  if (qp_.is_reliable()) packet.flags |= Packet::kAckRequest;
-  if (qp_.service == Service::kUd) {
+  if (is_reliable(service)) packet.flags |= Packet::kAckRequest;
+  if (service == Service::kUd) {
     packet.destination = packet.srq;
     // The top bit asks for the QP's own Q_Key.
     if (packet.key >> 31 != 0) packet.key = qp_.attr.qkey;
@@ -146,11 +171,11 @@ Packet Requester::header(const Work& work) const {
   return packet;
 }
 
-bool Requester::try_shortcut(const Work& work, Buffers local) {
-  const bool is_plain = work.opcode() == UROCEDV_WQE_WRITE || work.opcode() == UROCEDV_WQE_READ;
+bool Requester::try_shortcut(Buffers local) {
+  const Work work(ring_, next_);
   // Only after a normal exchange is it known that both ends agree on PSNs.
-  if (!is_plain || !heard_ || qp_.service != Service::kRc || qp_.port_is_down) return false;
-  if (!qp_.link->shortcut(header(work), local, work.is_signaled() && qp_.send_cq->is_empty())) {
+  if (!heard_ || qp_.service != Service::kRc || qp_.port_is_down) return false;
+  if (!qp_.link->shortcut(header(work, Service::kRc), local, work.is_signaled() && qp_.send_cq->is_empty())) {
     return false;
   }
   retire(work);
@@ -161,24 +186,24 @@ uint32_t Requester::read_chunk() const {
   return qp_.link->window != nullptr ? kLossyReadChunk : kReadChunk;
 }
 
-Requester::Step Requester::send(const Work& work, Buffers payload) {
+Requester::Step Requester::send(const Work& work, Setting setting, Buffers payload) {
   const uint32_t mtu = qp_.mtu;
-  const uint32_t offset = std::min((sent_ - next_first_) * mtu, work.length);
+  const uint32_t offset = std::min(setting.sent * mtu, work.length);
   if (sent_ - acked_ >= kMostInFlight) [[unlikely]]
     return Step::kWait;
   uint32_t limit = kReadChunk;
-  if (const Window* window = qp_.link->window; window != nullptr && qp_.is_reliable()) {
+  if (const Window* window = setting.window) {
     if (probing_ && sent_ != acked_) return Step::kWait;
     if (window->room() == 0) return Step::kBlocked;
     limit = probing_ ? mtu : std::max(mtu, window->stride() & -mtu);
   }
 
-  Packet packet = header(work);
+  Packet packet = header(work, setting.service);
   const bool is_message = work.traits.kind == OpcodeTraits::kMessage;
   if (is_message) [[likely]] {
     packet.length = std::min(work.length - offset, limit);
     if (offset + packet.length != work.length) packet.flags &= ~Packet::kLast;
-    if (packet.length > kMaxMtu && sent_ == high_ && qp_.service == Service::kRc) {
+    if (packet.length > kMaxMtu && sent_ == high_ && setting.service == Service::kRc) {
       packet.flags |= Packet::kLendable;
     }
     if (offset != 0) {
@@ -204,27 +229,29 @@ Requester::Step Requester::send(const Work& work, Buffers payload) {
   if (sent == Sent::kFault) [[unlikely]]
     return fail_in_order(UROCEDV_CQE_LOC_PROT_ERR, nullptr);
   if (!is_message) ++unanswered_;
-  const uint32_t packets = packet_count(packet.span(), mtu);
+  // A link shortens a run only by whole packets.
+  const uint32_t bytes = is_message && work.length <= kMinMtu ? work.length : packet.span();
+  const uint32_t packets = packet_count(bytes, mtu);
   sent_ += packets;
   if (next_ == begun_) ++begun_;
-  if (sent_ - next_first_ >= work.packets(mtu)) {
+  if (setting.sent + packets >= work.packets(mtu)) {
     ++next_;
     next_first_ = sent_;
   }
-  note_sent(packet.span(), packets);
+  note_sent(setting, bytes, packets);
   return Step::kMoved;
 }
 
-void Requester::note_sent(uint32_t bytes, uint32_t packets) {
+void Requester::note_sent(Setting setting, uint32_t bytes, uint32_t packets) {
   const bool is_new = sent_ - acked_ > high_ - acked_;
   if (is_new) high_ = sent_;
-  if (!qp_.is_reliable()) {
-    acknowledge(sent_);
+  if (!is_reliable(setting.service)) {
+ acknowledge(sent_);
     return;
   }
   if (!is_set()) [[unlikely]]
     watch();
-  if (qp_.link->window != nullptr) charge_window(bytes, packets, is_new);
+  if (setting.window != nullptr) charge_window(bytes, packets, is_new);
 }
 
 void Requester::start(Psn first) {

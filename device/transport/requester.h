@@ -44,22 +44,32 @@ class Requester final : Timer {
     kRnrDelay,
   };
 
+  // What sending depends on besides the WQE. As values, they can be constants: see step().
+  struct Setting {
+    Service service;
+    const Window* window;  // null unless there is one to keep to
+    uint32_t sent;         // packets of this WQE
+  };
+
   uint32_t posted() const { return urocedv_load_acquire(&ring_.doorbell->index); }
 
   // Sending: requester.cpp.
   Step step(uint32_t end);
-  [[gnu::noinline]] Step run_local(const Work& work);
-  Step send(const Work& work, Buffers payload);
-  bool try_shortcut(const Work& work, Buffers local);
-  Packet header(const Work& work) const;
+  [[gnu::noinline, gnu::flatten]] Step step_any(uint32_t end);
+  Step step(const Work& work, Setting setting, uint32_t end);
+  [[gnu::noinline]] Step run_local();
+  Step send(const Work& work, Setting setting, Buffers payload);
+  [[gnu::noinline, gnu::flatten]] bool try_shortcut(Buffers local);
+  Packet header(const Work& work, Service service) const;
   Status gather_list(const Work& work, BufferList& buffers) const;
   bool aim(const Work& work);
   uint32_t read_chunk() const;
-  void note_sent(uint32_t bytes, uint32_t packets);
+  void note_sent(Setting setting, uint32_t bytes, uint32_t packets);
 
   // Completing: completer.cpp.
   bool acknowledge(uint32_t end);
   void advance(uint32_t end);
+  void note_progress(uint32_t count);
   void retire(const Work& work, Status status = UROCEDV_CQE_SUCCESS);
   void on_answer(const Arrival& arrival);
   [[gnu::noinline]] void on_nak(uint8_t code);

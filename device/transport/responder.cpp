@@ -8,9 +8,12 @@
 namespace uroce::device {
 
 Verdict Responder::on_request(const Arrival& arrival) {
+  return try_short_send(arrival) ? accept(arrival, 1, true) : on_any_request(arrival);
+}
+
+Verdict Responder::on_any_request(const Arrival& arrival) {
   const Packet& packet = arrival.packet;
-  const bool is_reliable = qp_.is_reliable();
-  if (!is_reliable && packet.has(Packet::kFirst)) {
+  if (!qp_.is_reliable() && packet.has(Packet::kFirst)) {
     // On UC, any first packet starts afresh.
     expected = packet.psn;
     in_message_ = false;
@@ -23,14 +26,19 @@ Verdict Responder::on_request(const Arrival& arrival) {
   if (outcome != Outcome::kDone) [[unlikely]]
     return refuse(arrival, outcome);
 
-  expected = expected + packet_count(packet.span(), qp_.mtu);
+  operation_ = packet.operation;
+  return accept(arrival, packet_count(packet.span(), qp_.mtu), packet.has(Packet::kLast));
+}
+
+Verdict Responder::accept(const Arrival& arrival, uint32_t packets, bool is_last) {
+  const Packet& packet = arrival.packet;
+  expected = expected + packets;
   nak_sent_ = false;
   // A NAK that has not left yet is no longer true.
   owed_code_ = syndrome::kAck;
-  in_message_ = !packet.has(Packet::kLast);
-  operation_ = packet.operation;
-  if (!in_message_) ++msn;
-  if (!arrival.link_acknowledges && is_reliable && packet.operation <= Operation::kWrite &&
+  in_message_ = !is_last;
+  if (is_last) ++msn;
+  if (!arrival.link_acknowledges && qp_.is_reliable() && packet.operation <= Operation::kWrite &&
       (packet.flags & (Packet::kAckRequest | Packet::kLast)) != 0) {
     owe(syndrome::kAck);
   }

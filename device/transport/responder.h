@@ -53,6 +53,8 @@ class Responder {
   };
 
   // Sequence and errors: responder.cpp.
+  [[gnu::noinline, gnu::flatten]] Verdict on_any_request(const Arrival& arrival);
+  Verdict accept(const Arrival& arrival, uint32_t packets, bool is_last);
   [[gnu::noinline]] Verdict on_unexpected(const Packet& packet);
   [[gnu::noinline]] Verdict refuse(const Arrival& arrival, Outcome outcome);
   Outcome check_form(const Packet& packet);
@@ -63,6 +65,7 @@ class Responder {
   [[gnu::cold, gnu::noinline]] Outcome too_long(uint64_t needed, uint64_t room);
 
   // The operations: execute.cpp.
+  bool try_short_send(const Arrival& arrival);
   Outcome execute(const Arrival& arrival);
   Outcome execute_send(const Arrival& arrival);
   Outcome execute_write(const Arrival& arrival);

@@ -1,6 +1,7 @@
 // Reading WQEs. Programs may write them by hand, so nothing in one is trusted.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <span>
 
@@ -57,12 +58,15 @@ constexpr bool is_atomic(Operation operation) {
 // A send WQE.
 struct Work {
   Work(const urocedv_ring& ring, uint32_t index)
-      : wqe(*static_cast<const urocedv_send_wqe*>(urocedv_ring_entry(&ring, index))),
-        control(urocedv_from_le32(wqe.control)),
-        length(urocedv_from_le32(wqe.length)),
+      : Work(*static_cast<const urocedv_send_wqe*>(urocedv_ring_entry(&ring, index))) {}
+  explicit Work(const urocedv_send_wqe& entry)
+      : Work(entry, urocedv_from_le32(entry.control), urocedv_from_le32(entry.length)) {}
+  Work(const urocedv_send_wqe& entry, uint32_t control_word, uint32_t bytes)
+      : wqe(entry), control(control_word), length(bytes),
         traits(kOpcodes[std::min<size_t>(opcode(), kOpcodes.size() - 1)]) {}
 
   uint32_t opcode() const { return urocedv_send_wqe_opcode_of(control); }
+  bool suits(Service service) const { return (traits.services >> static_cast<int>(service) & 1) != 0; }
   bool is_signaled() const { return urocedv_send_wqe_signaled_of(control) != 0; }
   template <typename Segment>
   const Segment* body() const {
@@ -104,15 +108,21 @@ struct Resolved {
 inline Resolved resolve(const KeyTable& keys, Pd pd, uint32_t rights,
                         std::span<const urocedv_data_seg> segments, Buffer* buffers) {
   Resolved result;
-  for (const urocedv_data_seg& segment : segments) {
+  const auto add = [&](const urocedv_data_seg& segment) {
     const Access access = access_of(segment, pd, rights);
     std::byte* memory = nullptr;
     if (access.length != 0 && !keys.find_local(access, memory)) [[unlikely]] {
       result.refused = &segment;
-      break;
+      return false;
     }
     *buffers++ = {memory, static_cast<uint32_t>(access.length)};
     result.length += access.length;
+    return true;
+  };
+  if (segments.size() == 1) [[likely]] {
+    add(segments[0]);
+  } else {
+    std::all_of(segments.begin(), segments.end(), add);
   }
   return result;
 }
