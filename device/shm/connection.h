@@ -39,14 +39,11 @@ class Connection {
   bool service(Sink& sink, Acceptor& acceptor) {
     bool moved = rings_->producer.reap(acceptor);
     if (rings_->producer.lender.has_loans() && peer_) moved |= rings_->producer.lender.help(*peer_);
-    if (polls_to_skip_ != 0) {
-      --polls_to_skip_;
-    } else if (has_frame()) {
+    if (heat == Heat::kHot ? rings_->consumer.has_batch() : has_frame()) {
       const Consumer::Taken taken = rings_->consumer.take(sink);
       if (taken.report) notify();
       moved |= taken.any;
-      // Each look at the frame that a busy producer is about to write takes the line from it.
-      if (taken.streaming && !has_frame()) polls_to_skip_ = kPollsBehindStream;
+      
     }
     return moved;
   }
@@ -75,8 +72,6 @@ class Connection {
   Nanos cooled_at = 0;
 
  private:
-  static constexpr uint8_t kPollsBehindStream = 24;
-
   struct Rings {
     Rings(const Endpoint& own, int file, bool made_here);
     Mapping mapping;
@@ -99,7 +94,6 @@ class Connection {
   Fd socket_;
   CopyRecord& peer_copy_;  // its copy to or from this process
   Slot slot_{};
-  uint8_t polls_to_skip_ = 0;
   std::optional<Peer> peer_;
   std::optional<Rings> rings_;
 };

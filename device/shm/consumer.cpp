@@ -158,24 +158,16 @@ Verdict Consumer::take_one(uint32_t notes, uint32_t length, Sink& sink) {
   return offer(sink, packet, notes, payload);
 }
 
-// Frames lie too many instructions apart for the processor to overlap their cache misses. Only
-// those already written are fetched: the rest would be taken from the producer.
-void Consumer::fetch_ahead() const {
-  const uint32_t quarter = kFramesInBatch / 4;
-  uint32_t ready = 0;
-  for (uint32_t step = quarter; step <= kFramesInBatch; step += quarter) {
-    ready += is_published(next_ + step - 1) ? quarter : 0;
-  }
-  for (uint32_t i = 1; i < ready; ++i) __builtin_prefetch(&frame(next_ + i));
-}
-
 Consumer::Taken Consumer::take(Sink& sink) {
   const uint32_t first = next_;
   uint32_t all_notes = 0;
   uint32_t notes = 0;
   uint64_t bytes = 0;
   placed_ = 0;
-  if ((frame(next_).source.get() & Frame::kStreaming) != 0) fetch_ahead();
+  // Frames lie too many instructions apart for the processor to overlap their cache misses.
+  const uint32_t ready = in_stream_ ? std::min(announced(), kFramesInBatch) : 0;
+  for (uint32_t i = 1; i < ready; ++i) __builtin_prefetch(&frame(next_ + i));
+  const uint32_t most = ready != 0 ? ready : kFramesInBatch;
   do {
     Frame& from = frame(next_);
     notes = from.source.load(__ATOMIC_RELAXED);
@@ -189,13 +181,15 @@ Consumer::Taken Consumer::take(Sink& sink) {
     ++next_;
     all_notes |= notes;
     bytes += length;
-  } while (next_ - first < kFramesInBatch && (bytes < kBytesInBatch || placed_ != 0) &&
+  } while ((placed_ != 0 || (next_ - first < most && bytes < kBytesInBatch)) &&
            has_frame());
+  in_stream_ = (notes & Frame::kStreaming) != 0 && bytes < kBytesInBatch;
+  wait_until_ = kNever;
   if (next_ == first) return {};
   ring_.consumed.store(uint64_t{refusals_} << 32 | next_);
   counters_.shm_frames_received += next_ - first;
   counters_.shm_bytes_received += bytes;
-  return {true, (all_notes & Frame::kReport) != 0, (notes & Frame::kStreaming) != 0};
+  return {true, (all_notes & Frame::kReport) != 0};
 }
 
 }  // namespace uroce::device

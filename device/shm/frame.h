@@ -98,8 +98,10 @@ struct Ring {
   alignas(128) Le32 is_polled;  // so the other side need not ring
   Le32 takes_loans;
   alignas(128) Share share;
+  // The producer writes this: in a stream, how far it has got. It is only a hint.
+  alignas(128) Le32 announced;
   alignas(128) Frame frames[kFrames];
-  uint8_t reserved[65536 - 512 - sizeof frames];  // so that the data starts a page of any size
+  uint8_t reserved[65536 - 640 - sizeof frames];  // so that the data starts a page of any size
   std::byte data[kDataSize];
 };
 static_assert(sizeof(Ring) == 65536 + Ring::kDataSize);

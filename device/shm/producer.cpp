@@ -14,6 +14,7 @@ constexpr uint32_t kLongestRun = 64 << 10;
 constexpr uint32_t kPopulateStep = 128 << 10;
 // Payloads this small gain nothing from a long ring, so they keep to its first pages.
 constexpr uint32_t kSmall = 256;
+constexpr uint32_t kAnnounceEvery = 32;
 constexpr uint32_t kStream = 12;  // frames
 
 // A message goes in several runs, so that the consumer copies one while the next is written.
@@ -69,11 +70,14 @@ std::byte* Producer::reserve(Frame& frame, uint32_t length) {
 void Producer::publish(Frame& frame, uint32_t source, Pending pending) {
   const bool is_filling =
       head_ - reaped_ >= Ring::kFrames / 2 || data_head_ - data_tail_ >= span_ / 2;
-  if (head_ - reaped_ >= kStream) source |= Frame::kStreaming;
+  const bool is_streaming = head_ - reaped_ >= kStream;
+  if (is_streaming) source |= Frame::kStreaming;
   frame.source.set(source | (pending.stands_for_ack || is_filling ? uint32_t{Frame::kReport} : 0));
   pending.data_end = data_head_;
   pending_[head_ % Ring::kFrames] = pending;
   frame.stamp.store(++head_);
+  is_unannounced_ = is_streaming;
+  if (is_streaming && head_ % kAnnounceEvery == 0) announce();
   claim_line(&ring_.frames[(head_ + 6) % Ring::kFrames]);
 }
 

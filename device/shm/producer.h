@@ -31,6 +31,8 @@ class Producer {
   // Frees what the consumer has finished with. True if there was any.
   bool reap(Acceptor& acceptor) {
     if (reaped_ == head_) return false;
+    // The application has stopped posting to poll.
+    if (is_unannounced_) announce();
     const uint64_t consumed = ring_.consumed.load();
     return static_cast<uint32_t>(consumed) != reaped_ && reap_to(consumed, acceptor);
   }
@@ -56,12 +58,17 @@ class Producer {
   Sent put(Packet& run, Buffers payload, Service service, Operation operation, uint32_t length);
   [[gnu::noinline, gnu::flatten]] Sent put_any(const Route& route, Packet& run, Buffers payload);
   [[gnu::noinline]] Sent put_payload(Frame& frame, Packet& run, Buffers payload, bool& is_loan);
+  void announce() {
+    ring_.announced.store(head_);
+    is_unannounced_ = false;
+  }
   uint32_t data_start(uint32_t length) const;
   std::byte* reserve(Frame& frame, uint32_t length);
   void publish(Frame& frame, uint32_t source, Pending pending);
 
   Ring& ring_;
   const bool wants_acks_;
+  bool is_unannounced_ = false;
   uint32_t head_ = 0;
   uint32_t reaped_ = 0;
   uint32_t refusals_ = 0;
