@@ -23,7 +23,8 @@ double time_each(uint32_t count, Call call) {
 }
 
 void one_sided(const Endpoint& own, const Card& peer, ibv_wr_opcode opcode, uint32_t size) {
-  ibv_sge sge{reinterpret_cast<uintptr_t>(own.buffer) + Endpoint::kBufferSize / 2, size, own.mr->lkey};
+  ibv_sge sge{reinterpret_cast<uintptr_t>(own.buffer) + Endpoint::kBufferSize / 2, size,
+              own.mr->lkey};
   ibv_send_wr wr{.sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
   wr.wr.rdma = {peer.address, peer.rkey};
   ibv_send_wr* bad = nullptr;
@@ -72,17 +73,19 @@ double mapped_write_latency(uint32_t size) {
       while (__atomic_load_n(own.buffer + size - 1, __ATOMIC_ACQUIRE) != turn) continue;
     };
     return 0.5e6 * time_each(kRounds, [&] {
-      own.buffer[Endpoint::kBufferSize / 2 + size - 1] = ++turn;
-      if (rank == 1) await();
-      one_sided(own, peer, IBV_WR_RDMA_WRITE, size);
-      if (rank == 0) await();
-    });
+             own.buffer[Endpoint::kBufferSize / 2 + size - 1] = ++turn;
+             if (rank == 1) await();
+             one_sided(own, peer, IBV_WR_RDMA_WRITE, size);
+             if (rank == 0) await();
+           });
   });
 }
 
 double mapped_read_latency(uint32_t size) {
   return in_pair({.mappable = true}, [&](uint32_t rank, const Endpoint& own, const Card& peer) {
-    return rank == 0 ? 1e6 * time_each(kRounds, [&] { one_sided(own, peer, IBV_WR_RDMA_READ, size); }) : 0;
+    return rank == 0
+               ? 1e6 * time_each(kRounds, [&] { one_sided(own, peer, IBV_WR_RDMA_READ, size); })
+               : 0;
   });
 }
 
@@ -102,20 +105,24 @@ double process_vm_write(uint32_t size) {
       while (__atomic_load_n(&inbox.back(), __ATOMIC_ACQUIRE) != outbox.back()) continue;
     };
     return 0.5e6 * time_each(kRounds / 4, [&] {
-      ++outbox.back();
-      if (rank == 1) await();
-      require(process_vm_writev(peer, &local, 1, &remote, 1, 0) > 0, "process_vm_writev");
-      if (rank == 0) await();
-    });
+             ++outbox.back();
+             if (rank == 1) await();
+             require(process_vm_writev(peer, &local, 1, &remote, 1, 0) > 0, "process_vm_writev");
+             if (rank == 0) await();
+           });
   });
 }
 
 double register_mebibytes(uint32_t count) {
   const Endpoint own({});
   const size_t size = size_t{count} << 20;
-  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   require(memory != MAP_FAILED, "mmap");
-  return 1e6 * time_each(9, [&] { require(ibv_reg_mr(own.pd, memory, size, IBV_ACCESS_LOCAL_WRITE) != nullptr, "ibv_reg_mr"); });
+  return 1e6 * time_each(9, [&] {
+           require(ibv_reg_mr(own.pd, memory, size, IBV_ACCESS_LOCAL_WRITE) != nullptr,
+                   "ibv_reg_mr");
+         });
 }
 
 double empty_poll_with_qps(uint32_t qps) {

@@ -28,7 +28,8 @@ T* made(T* object, const char* what) {
 
 template <typename T>
 T* shared_array(size_t count) {
-  void* memory = mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  void* memory =
+      mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   require(memory != MAP_FAILED, "mmap");
   return static_cast<T*>(memory);
 }
@@ -36,7 +37,8 @@ T* shared_array(size_t count) {
 }  // namespace
 
 void require(bool ok, const char* what) {
-  if (ok) [[likely]] return;
+  if (ok) [[likely]]
+    return;
   std::perror(what);
   _exit(1);
 }
@@ -48,27 +50,30 @@ ibv_context* open_device() {
   return made(ibv_open_device(made(list[0], "no device")), "ibv_open_device");
 }
 
-Endpoint::Endpoint(const Shape& shape) : context(open_device()), pd(made(ibv_alloc_pd(context), "ibv_alloc_pd")) {
+Endpoint::Endpoint(const Shape& shape)
+    : context(open_device()), pd(made(ibv_alloc_pd(context), "ibv_alloc_pd")) {
   ibv_cq_init_attr_ex cq_attr{.cqe = std::min(2 * shape.qps * shape.depth, 4096U)};
   cq_ex = made(ibv_create_cq_ex(context, &cq_attr), "ibv_create_cq_ex");
   cq = ibv_cq_ex_to_cq(cq_ex);
-  void* memory = shape.mappable ? urocedv_alloc_buf(context, kBufferSize) : std::aligned_alloc(4096, kBufferSize);
+  void* memory = shape.mappable ? urocedv_alloc_buf(context, kBufferSize)
+                                : std::aligned_alloc(4096, kBufferSize);
   buffer = static_cast<char*>(std::memset(made(memory, "allocate"), 0, kBufferSize));
   mr = made(ibv_reg_mr(pd, buffer, kBufferSize, kAccess), "ibv_reg_mr");
   for (uint32_t i = 0; i < shape.qps; ++i) {
-    ibv_qp_init_attr_ex attr{
-        .send_cq = cq,
-        .recv_cq = cq,
-        .cap = {shape.depth, shape.depth, kGather, 1, 64},
-        .qp_type = IBV_QPT_RC,
-        .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-        .pd = pd,
-        .send_ops_flags = IBV_QP_EX_WITH_SEND};
+    ibv_qp_init_attr_ex attr{.send_cq = cq,
+                             .recv_cq = cq,
+                             .cap = {shape.depth, shape.depth, kGather, 1, 64},
+                             .qp_type = IBV_QPT_RC,
+                             .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                             .pd = pd,
+                             .send_ops_flags = IBV_QP_EX_WITH_SEND};
     qps.push_back(made(ibv_create_qp_ex(context, &attr), "ibv_create_qp_ex"));
   }
 }
 
-Card Endpoint::card(size_t qp) const { return {qps[qp]->qp_num, mr->rkey, reinterpret_cast<uintptr_t>(buffer)}; }
+Card Endpoint::card(size_t qp) const {
+  return {qps[qp]->qp_num, mr->rkey, reinterpret_cast<uintptr_t>(buffer)};
+}
 
 void Endpoint::connect(size_t qp, const Card& peer) const {
   ibv_qp_attr attr{.path_mtu = IBV_MTU_4096,
@@ -91,7 +96,8 @@ void Endpoint::connect(size_t qp, const Card& peer) const {
   move(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   move(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-  move(IBV_QPS_RTS, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
+  move(IBV_QPS_RTS, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
+                        IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
 void Endpoint::post_receive(uint32_t qp, uint32_t length) const {
@@ -105,7 +111,8 @@ int Endpoint::poll(ibv_wc* completions) const {
   const int count = ibv_poll_cq(cq, 32, completions);
   require(count >= 0, "ibv_poll_cq");
   for (int i = 0; i < count; ++i) {
-    if (completions[i].status != IBV_WC_SUCCESS) require(false, ibv_wc_status_str(completions[i].status));
+    if (completions[i].status != IBV_WC_SUCCESS)
+      require(false, ibv_wc_status_str(completions[i].status));
   }
   return count;
 }
@@ -116,7 +123,9 @@ struct Team::Shared {
 };
 
 Team::Team(uint32_t members, size_t cards_each)
-    : members_(members), cards_each_(cards_each), shared_(shared_array<Shared>(1)),
+    : members_(members),
+      cards_each_(cards_each),
+      shared_(shared_array<Shared>(1)),
       cards_(shared_array<Card>(members * cards_each)) {
   pthread_barrierattr_t attr;
   pthread_barrierattr_init(&attr);

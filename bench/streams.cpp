@@ -90,14 +90,16 @@ struct ExtendedCq : Classic {
 struct Direct : Classic {
   Direct(const Endpoint& endpoint, uint32_t length) : Classic(endpoint, length) {
     require(urocedv_query_qp(own.qps[0], &rings, sizeof rings) == 0 &&
-                urocedv_query_cq(own.cq, &cq, sizeof cq) == 0, "urocedv_query");
+                urocedv_query_cq(own.cq, &cq, sizeof cq) == 0,
+            "urocedv_query");
   }
   void post(uint32_t /*qp*/) {
     auto* wqe = static_cast<urocedv_send_wqe*>(urocedv_ring_entry(&rings.send, posted));
     *wqe = {urocedv_to_le32(urocedv_send_wqe_opcode_bits(UROCEDV_WQE_SEND) |
                             urocedv_send_wqe_signaled_bits(1) | urocedv_send_wqe_segments_bits(1)),
             urocedv_to_le32(size)};
-    *reinterpret_cast<urocedv_data_seg*>(wqe + 1) = {urocedv_to_le32(size), urocedv_to_le32(own.mr->lkey),
+    *reinterpret_cast<urocedv_data_seg*>(wqe + 1) = {
+        urocedv_to_le32(size), urocedv_to_le32(own.mr->lkey),
         urocedv_to_le64(reinterpret_cast<uintptr_t>(own.buffer))};
     urocedv_store_release(&rings.send.doorbell->index, ++posted);
     urocedv_ring_qp(own.qps[0]);
@@ -150,7 +152,8 @@ double stream(uint32_t size, uint32_t qps = 1, uint32_t mrs = 0) {
     pin(rank);
     const Shape shape{.qps = qps, .depth = std::max(2 * kInFlight / qps, 4U)};
     const Endpoint own(shape);
-    for (uint32_t i = 0; i < mrs; ++i) require(ibv_reg_mr(own.pd, own.buffer + i, 1, 0) != nullptr, "ibv_reg_mr");
+    for (uint32_t i = 0; i < mrs; ++i)
+      require(ibv_reg_mr(own.pd, own.buffer + i, 1, 0) != nullptr, "ibv_reg_mr");
     team.pair_up(rank, own);
     fill_receives(own, shape.depth, size);
     Api api(own, size);
@@ -202,7 +205,8 @@ double rate_all_to_all(uint32_t processes) {
     const Endpoint own({.qps = peers, .depth = 2 * kInFlight});
     for (uint32_t qp = 0; qp < peers; ++qp) team.card(rank, qp) = own.card(qp);
     team.meet();
-    for (uint32_t qp = 0; qp < peers; ++qp) own.connect(qp, team.card((rank + 1 + qp) % processes, peers - 1 - qp));
+    for (uint32_t qp = 0; qp < peers; ++qp)
+      own.connect(qp, team.card((rank + 1 + qp) % processes, peers - 1 - qp));
     fill_receives(own, 2 * kInFlight, 8);
     Classic api(own, 8);
     team.meet();

@@ -10,13 +10,27 @@ namespace {
 
 using namespace uroce::bench;
 
-#define CASE(name) {#name, name}
-constexpr std::pair<std::string_view, double (*)(uint32_t)> kCases[]{
-    CASE(rate_classic), CASE(rate_inline), CASE(rate_gather), CASE(rate_wr), CASE(rate_extended_cq),
-    CASE(rate_direct), CASE(rate_over_qps), CASE(rate_with_mrs), CASE(rate_in_threads),
-    CASE(rate_all_to_all), CASE(mapped_write_latency), CASE(mapped_read_latency),
-    CASE(process_vm_write), CASE(register_mebibytes), CASE(empty_poll_with_qps),
-    CASE(empty_poll_with_peers), CASE(write_call), CASE(qp_memory), CASE(idle_load)};
+#define CASE(name) \
+  { #name, name }
+constexpr std::pair<std::string_view, double (*)(uint32_t)> kCases[]{CASE(rate_classic),
+                                                                     CASE(rate_inline),
+                                                                     CASE(rate_gather),
+                                                                     CASE(rate_wr),
+                                                                     CASE(rate_extended_cq),
+                                                                     CASE(rate_direct),
+                                                                     CASE(rate_over_qps),
+                                                                     CASE(rate_with_mrs),
+                                                                     CASE(rate_in_threads),
+                                                                     CASE(rate_all_to_all),
+                                                                     CASE(mapped_write_latency),
+                                                                     CASE(mapped_read_latency),
+                                                                     CASE(process_vm_write),
+                                                                     CASE(register_mebibytes),
+                                                                     CASE(empty_poll_with_qps),
+                                                                     CASE(empty_poll_with_peers),
+                                                                     CASE(write_call),
+                                                                     CASE(qp_memory),
+                                                                     CASE(idle_load)};
 #undef CASE
 
 }  // namespace

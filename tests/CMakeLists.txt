@@ -21,3 +21,5 @@ uroce_test_program(stream_check_asan programs/stream_check.cpp LINK rdmacm ibver
 target_compile_options(stream_check_asan PRIVATE -fsanitize=address)
 add_subdirectory(faults)
 uroce_test_program(show_bytes programs/show_bytes.cpp LINK verbs_support ibverbs uroce_plugin)
+add_library(small_buffers MODULE programs/small_buffers.c)
+set_target_properties(small_buffers PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

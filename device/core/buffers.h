@@ -53,7 +53,8 @@ class Buffers {
  private:
   // The usual case: null unless the bytes lie together in the current buffer.
   std::byte* take_whole(uint32_t length) {
-    if (length == 0 || length > next_->length - offset_ || next_->data == nullptr) [[unlikely]] return nullptr;
+    if (length == 0 || length > next_->length - offset_ || next_->data == nullptr) [[unlikely]]
+      return nullptr;
     return next_->data + std::exchange(offset_, offset_ + length);
   }
 

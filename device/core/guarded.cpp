@@ -109,7 +109,8 @@ bool guarded_copy_any(void* to, const void* from, size_t length) noexcept {
   if (length <= kShortCopy) {
     // A word that straddles two cache lines might show its last byte first.
     const size_t words = (length - 1) & -sizeof(uint64_t);
-    return (words == 0 || guarded_moves<uint64_t>(to, from, 0, words)) && guarded_moves<uint8_t>(to, from, words, length);
+    return (words == 0 || guarded_moves<uint64_t>(to, from, 0, words)) &&
+           guarded_moves<uint8_t>(to, from, words, length);
   }
 #endif
   return guarded([=] {

@@ -58,9 +58,12 @@ constexpr size_t kShortCopy = 64;
 
 // From `at` up to `end`, which are whole words apart, and not equal.
 template <typename Word>
-[[gnu::always_inline]] inline bool guarded_moves(void* to, const void* from, size_t at, size_t end) {
+[[gnu::always_inline]] inline bool guarded_moves(void* to, const void* from, size_t at,
+                                                 size_t end) {
   do {
-    if (!guarded_move<Word>(static_cast<std::byte*>(to) + at, static_cast<const std::byte*>(from) + at)) return false;
+    if (!guarded_move<Word>(static_cast<std::byte*>(to) + at,
+                            static_cast<const std::byte*>(from) + at))
+      return false;
     at += sizeof(Word);
   } while (at != end);
   return true;
@@ -68,7 +71,8 @@ template <typename Word>
 #endif
 
 // The same, with a few whole words copied in line.
-[[gnu::always_inline]] inline bool guarded_copy(void* to, const void* from, size_t length) noexcept {
+[[gnu::always_inline]] inline bool guarded_copy(void* to, const void* from,
+                                                size_t length) noexcept {
 #ifdef UROCE_FAULT_TABLE
   if (length <= kShortCopy && (reinterpret_cast<uintptr_t>(to) | length) % sizeof(uint64_t) == 0) {
     return guarded_moves<uint64_t>(to, from, 0, length);

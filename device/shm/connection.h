@@ -43,7 +43,6 @@ class Connection {
       const Consumer::Taken taken = rings_->consumer.take(sink);
       if (taken.report) notify();
       moved |= taken.any;
-      
     }
     return moved;
   }

@@ -181,8 +181,7 @@ Consumer::Taken Consumer::take(Sink& sink) {
     ++next_;
     all_notes |= notes;
     bytes += length;
-  } while ((placed_ != 0 || (next_ - first < most && bytes < kBytesInBatch)) &&
-           has_frame());
+  } while ((placed_ != 0 || (next_ - first < most && bytes < kBytesInBatch)) && has_frame());
   in_stream_ = (notes & Frame::kStreaming) != 0 && bytes < kBytesInBatch;
   wait_until_ = kNever;
   if (next_ == first) return {};

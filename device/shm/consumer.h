@@ -37,7 +37,7 @@ class Consumer {
 
   struct Taken {
     bool any = false;
-    bool report = false;     // the producer wants to hear of it
+    bool report = false;  // the producer wants to hear of it
   };
   // Delivers a batch of frames. There is at least one.
   [[gnu::noinline, gnu::flatten]] Taken take(Sink& sink);

@@ -136,15 +136,18 @@ Sent Producer::put_any(const Route& route, Packet& run, Buffers payload) {
   return put(run, payload, run.service, run.operation, run.length);
 }
 
-Sent Producer::put(Packet& run, Buffers payload, Service service, Operation operation, uint32_t length) {
-  if (head_ - reaped_ == Ring::kFrames) [[unlikely]] return Sent::kBlocked;
+Sent Producer::put(Packet& run, Buffers payload, Service service, Operation operation,
+                   uint32_t length) {
+  if (head_ - reaped_ == Ring::kFrames) [[unlikely]]
+    return Sent::kBlocked;
   Frame& frame = ring_.frames[head_ % Ring::kFrames];
   uint32_t notes = wants_acks_ ? uint32_t{Frame::kWantsAck} : 0;
   if (length <= Frame::inline_room(operation)) [[likely]] {
     if (!payload.gather(frame.inline_payload(operation), length)) return Sent::kFault;
   } else {
     bool is_loan = false;
-    if (const Sent sent = put_payload(frame, run, payload, is_loan); sent != Sent::kYes) return sent;
+    if (const Sent sent = put_payload(frame, run, payload, is_loan); sent != Sent::kYes)
+      return sent;
     if (is_loan) notes |= Frame::kLoan;
     length = run.length;
   }

@@ -16,7 +16,8 @@ bool Responder::try_short_send(const Arrival& arrival) {
   const uint32_t length = packet.length;
   if (packet.operation != Operation::kSend || length - 1 >= kMinMtu || packet.psn != expected ||
       (packet.flags & (Packet::kOnly | Packet::kInvalidate)) != Packet::kOnly || in_message_ ||
-      answer_count_ != 0 || qp_.service == Service::kXrc || !take_receive() || receive_.count != 1) {
+      answer_count_ != 0 || qp_.service == Service::kXrc || !take_receive() ||
+      receive_.count != 1) {
     return false;
   }
   const Access access = access_of(receive_.segments[0], receive_queue().pd, IBV_ACCESS_LOCAL_WRITE);
@@ -26,7 +27,8 @@ bool Responder::try_short_send(const Arrival& arrival) {
     return false;
   }
   received_ = length;
-  complete_message(packet, packet.has(Packet::kImmediate) ? UROCEDV_WQE_SEND_IMM : UROCEDV_WQE_SEND);
+  complete_message(packet,
+                   packet.has(Packet::kImmediate) ? UROCEDV_WQE_SEND_IMM : UROCEDV_WQE_SEND);
   return true;
 }
 

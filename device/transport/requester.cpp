@@ -62,11 +62,14 @@ Requester::Step Requester::step(uint32_t end) {
 
 Requester::Step Requester::step_any(uint32_t end) {
   const Work work(ring_, next_);
-  if (qp_.service >= Service::kUd && work.traits.kind != OpcodeTraits::kLocal && work.suits(qp_.service) && !aim(work)) {
+  if (qp_.service >= Service::kUd && work.traits.kind != OpcodeTraits::kLocal &&
+      work.suits(qp_.service) && !aim(work)) {
     return fail_in_order(UROCEDV_CQE_LOC_QP_OP_ERR,
                          "its address handle is destroyed, or is of another protection domain");
   }
-  return step(work, {qp_.service, qp_.is_reliable() ? qp_.link->window : nullptr, sent_ - next_first_}, end);
+  return step(work,
+              {qp_.service, qp_.is_reliable() ? qp_.link->window : nullptr, sent_ - next_first_},
+              end);
 }
 
 Requester::Step Requester::step(const Work& work, Setting setting, uint32_t end) {
@@ -124,7 +127,8 @@ Status Requester::gather_list(const Work& work, BufferList& buffers) const {
     if (operation == Operation::kFlush) return UROCEDV_CQE_SUCCESS;
     if (work.length != sizeof(uint64_t)) return UROCEDV_CQE_LOC_LEN_ERR;
   }
-  if (work.length > kMinMtu && work.length > (qp_.service == Service::kUd ? qp_.mtu : kMaxMessage)) [[unlikely]] {
+  if (work.length > kMinMtu && work.length > (qp_.service == Service::kUd ? qp_.mtu : kMaxMessage))
+      [[unlikely]] {
     return UROCEDV_CQE_LOC_LEN_ERR;
   }
   if (urocedv_send_wqe_is_inline_of(work.control) != 0) {
@@ -175,7 +179,8 @@ bool Requester::try_shortcut(Buffers local) {
   const Work work(ring_, next_);
   // Only after a normal exchange is it known that both ends agree on PSNs.
   if (!heard_ || qp_.service != Service::kRc || qp_.port_is_down) return false;
-  if (!qp_.link->shortcut(header(work, Service::kRc), local, work.is_signaled() && qp_.send_cq->is_empty())) {
+  if (!qp_.link->shortcut(header(work, Service::kRc), local,
+                          work.is_signaled() && qp_.send_cq->is_empty())) {
     return false;
   }
   retire(work);
@@ -246,7 +251,7 @@ void Requester::note_sent(Setting setting, uint32_t bytes, uint32_t packets) {
   const bool is_new = sent_ - acked_ > high_ - acked_;
   if (is_new) high_ = sent_;
   if (!is_reliable(setting.service)) {
- acknowledge(sent_);
+    acknowledge(sent_);
     return;
   }
   if (!is_set()) [[unlikely]]

@@ -62,11 +62,15 @@ struct Work {
   explicit Work(const urocedv_send_wqe& entry)
       : Work(entry, urocedv_from_le32(entry.control), urocedv_from_le32(entry.length)) {}
   Work(const urocedv_send_wqe& entry, uint32_t control_word, uint32_t bytes)
-      : wqe(entry), control(control_word), length(bytes),
+      : wqe(entry),
+        control(control_word),
+        length(bytes),
         traits(kOpcodes[std::min<size_t>(opcode(), kOpcodes.size() - 1)]) {}
 
   uint32_t opcode() const { return urocedv_send_wqe_opcode_of(control); }
-  bool suits(Service service) const { return (traits.services >> static_cast<int>(service) & 1) != 0; }
+  bool suits(Service service) const {
+    return (traits.services >> static_cast<int>(service) & 1) != 0;
+  }
   bool is_signaled() const { return urocedv_send_wqe_signaled_of(control) != 0; }
   template <typename Segment>
   const Segment* body() const {

@@ -1,6 +1,8 @@
 """Looking at packets, and losing them."""
 import contextlib
+import os
 import re
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -24,6 +26,11 @@ def lose(host: netns.Host, percent: int) -> None:
              "add chain inet loss in { type filter hook input priority 0; };"
              f"add rule inet loss in udp dport 4791 numgen random mod 100 < {percent} counter drop",
              uid=0)
+
+
+def cap_socket_buffers(host: netns.Host) -> None:
+    """Limits the commands that are started from now on to 208 KiB, as most hosts do."""
+    host.env["LD_PRELOAD"] = str(shutil.which("libsmall_buffers.so", os.R_OK, host.env["PATH"]))
 
 
 def lost(host: netns.Host) -> int:

@@ -1,9 +1,7 @@
 // Streams writes, sends, atomics and reads to a passive server, and checks every byte.
 //   stream_check server ADDRESS            serves until it is killed
 //   stream_check client ADDRESS QPS ROUNDS
-// With SMALL_BUFFERS set, sockets get no more buffer than most hosts allow.
 #include <rdma/rdma_verbs.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,15 +11,6 @@
 #include <list>
 #include <random>
 #include <vector>
-
-// net.core.rmem_max belongs to the whole machine, so a test cannot lower it.
-extern "C" [[gnu::visibility("default")]] int setsockopt(int fd, int level, int name,
-                                                         const void* value, socklen_t size) {
-  static const int cap = 208 << 10;
-  const bool buffer = level == SOL_SOCKET && (name == SO_RCVBUF || name == SO_SNDBUF);
-  if (buffer && std::getenv("SMALL_BUFFERS") != nullptr) value = &cap;
-  return static_cast<int>(syscall(SYS_setsockopt, fd, level, name, value, size));
-}
 
 namespace {
 

@@ -5,14 +5,14 @@ from harness import netns, packets
 from harness.process import wait_until
 
 
-def start_server(node, env=None):
-    server = node.start("stream_check", "server", node.address, env=env)
+def start_server(node):
+    server = node.start("stream_check", "server", node.address)
     server.wait_for_output("listening")
     return server
 
 
-def connect(node, server, qps=1, rounds=8, env=None):
-    client = node.start("stream_check", "client", server.address, qps, rounds, env=env)
+def connect(node, server, qps=1, rounds=8):
+    client = node.start("stream_check", "client", server.address, qps, rounds)
     client.wait_for_output("connected")
     return client
 
@@ -53,9 +53,10 @@ def test_nftables_drops_packets_from_rxe(make_pair, link):
 
 def test_sixteen_senders_share_one_small_receive_buffer(make_pair):
     pair = make_pair("ipv4")
-    small = {"SMALL_BUFFERS": "1"}
-    start_server(pair.server, small)
-    clients = [connect(pair.client, pair.server, qps=2, rounds=4, env=small) for _ in range(16)]
+    for node in (pair.server, pair.client):
+        packets.cap_socket_buffers(node.host)
+    start_server(pair.server)
+    clients = [connect(pair.client, pair.server, qps=2, rounds=4) for _ in range(16)]
     assert f"rb{2 * 208 << 10}," in pair.server.host.run("ss", "-uamn").stdout
     stream(*clients)
 
