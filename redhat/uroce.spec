@@ -25,7 +25,7 @@ Requires:       libpcap%{?_isa}
 
 # Debian's rpm lacks Fedora's CMake macros.
 %if %{undefined cmake}
-%global cmake %set_build_flags; cmake -S . -B build -DCMAKE_INSTALL_PREFIX=%{_prefix}
+%global cmake %set_build_flags; cmake -S . -B build -DCMAKE_INSTALL_PREFIX=%{_prefix} -DCMAKE_INSTALL_SO_NO_EXE=0
 %global cmake_build cmake --build build %{?_smp_mflags}
 %global cmake_install DESTDIR=%{buildroot} cmake --install build --strip
 %endif

@@ -38,7 +38,7 @@ def cm_listens(node):
     return lambda: command.stat(node.host)["cm"]["listeners"] > 0
 
 
-@pytest.fixture(scope="module", params=["1.13", "1.22"])
+@pytest.fixture(scope="module", params=["1.13", pytest.param("1.22", marks=pytest.mark.conda)])
 def ucx(request):
     if request.param == "1.13":
         yield Path("/usr/bin")
