@@ -61,7 +61,7 @@ def draw(results: list[Result], file: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="?", default="", type=re.compile,
+    parser.add_argument("only", nargs="?", default="",
                         help="a regular expression for the rows to run, as in 'host.*latency'")
     parser.add_argument("--build", type=Path, default=SOURCE / "build")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N")
@@ -78,7 +78,7 @@ def main() -> None:
         print("| Group | Work | uroce | Beside | Times better (range) | Target | |")
         print("| --- | --- | --- | --- | --- | --- | --- |")
         results = [run_row(row, bench, options.rounds) for row in ROWS
-                   if options.only.search(f"{row.group} {row.name}")]
+                   if re.search(options.only, f"{row.group} {row.name}")]
     if options.chart:
         draw(results, options.chart)
 

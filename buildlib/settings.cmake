@@ -34,4 +34,7 @@ endif()
 # Compiles a target as one unit, so that its fast paths are inlined across its files.
 function(uroce_build_as_one target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  # A wide load of words that were just stored apart waits for every store before them, and those
+  # include stores to lines that another core holds.
+  target_compile_options(${target} PRIVATE -fno-tree-slp-vectorize)
 endfunction()

@@ -83,7 +83,7 @@ struct Share {
 
   Le64 state;  // the first frame's index, above the stage
   Le32 count;
-  Le32 reserved;
+  Le32 front;  // how many 64ths of each loan the borrower copies
   Le64 destinations[kMostCopyRanges];
 };
 

@@ -7,6 +7,8 @@ namespace uroce::device {
 namespace {
 
 constexpr uint32_t kLeastToShare = 48 << 10;
+constexpr uint32_t kLeastFront = 24;
+constexpr uint32_t kMostFront = 44;
 constexpr uint32_t kPage = 4096;
 // Several times what the half takes, so the lender has lost its CPU.
 constexpr Nanos kLongestHelp = 500 * kMicrosecond;
@@ -44,13 +46,14 @@ bool Lender::help(Peer& peer) {
     return false;
   }
   const uint32_t count = std::min(share.count.get(), kMostCopyRanges);
+  const uint32_t front = std::clamp(share.front.get(), kLeastFront, kMostFront);
   std::array<iovec, kMostCopyRanges> local;
   std::array<iovec, kMostCopyRanges> remote;
   bool done = true;
   for (uint32_t i = 0; i < count && done; ++i) {
     const Loan& loan = loans_[(first + i) % Ring::kFrames];
     done = loan.memory != nullptr;
-    const auto [start, size] = Borrower::bounds(Borrower::Part::kBack, loan.length);
+    const auto [start, size] = Borrower::bounds(Borrower::Part::kBack, loan.length, front);
     if (done) local[i] = {loan.memory + start, size};
     remote[i] = remote_range(share.destinations[i].get() + start, size);
   }
@@ -71,8 +74,8 @@ std::byte* Borrower::scratch() {
 }
 
 // A part's offset and size.
-std::pair<uint32_t, uint32_t> Borrower::bounds(Part part, uint32_t length) {
-  const uint32_t middle = (length / 2) & -kPage;
+std::pair<uint32_t, uint32_t> Borrower::bounds(Part part, uint32_t length, uint32_t front) {
+  const uint32_t middle = (length / 64 * front) & -kPage;
   const uint32_t start = part == Part::kBack ? middle : 0;
   return {start, (part == Part::kFront ? middle : length - 1) - start};
 }
@@ -81,7 +84,7 @@ bool Borrower::pull(uint32_t first, std::span<const Piece> pieces, Part part) {
   std::array<iovec, kMostCopyRanges> local;
   std::array<iovec, kMostCopyRanges> remote;
   for (size_t i = 0; i < pieces.size(); ++i) {
-    const auto [start, size] = bounds(part, pieces[i].length);
+    const auto [start, size] = bounds(part, pieces[i].length, front_);
     local[i] = {pieces[i].destination + start, size};
     remote[i] = remote_range(pieces[i].source + start, size);
   }
@@ -118,6 +121,7 @@ bool Borrower::fetch(uint32_t first, std::span<const Piece> pieces) {
   for (const Piece& piece : pieces) total += piece.length;
   if (total < kLeastToShare) return pull(first, pieces, Part::kWhole);
   Share& share = ring_.share;
+  share.front.set(front_);
   share.count.set(static_cast<uint32_t>(pieces.size()));
   for (size_t i = 0; i < pieces.size(); ++i) {
     share.destinations[i].set(reinterpret_cast<uintptr_t>(pieces[i].destination));
@@ -125,8 +129,11 @@ bool Borrower::fetch(uint32_t first, std::span<const Piece> pieces) {
   share.state.exchange(share_state(first, Share::kOffered));
   if (!peer_.is_polling()) peer_.ring();
   const bool has_front = pull(first, pieces, Part::kFront);
+  const bool was_first = share.state.load() == share_state(first, Share::kTaken);
   const bool has_back = await_help(first);
-  return has_front && (has_back || pull(first, pieces, Part::kBack));
+  const bool done = has_front && (has_back || pull(first, pieces, Part::kBack));
+  if (has_back) front_ = std::clamp(was_first ? front_ + 1 : front_ - 1, kLeastFront, kMostFront);
+  return done;
 }
 
 }  // namespace uroce::device

@@ -73,7 +73,7 @@ class Borrower {
  private:
   enum class Part : uint8_t { kFront, kBack, kWhole };
   friend class Lender;
-  static std::pair<uint32_t, uint32_t> bounds(Part part, uint32_t length);
+  static std::pair<uint32_t, uint32_t> bounds(Part part, uint32_t length, uint32_t front);
 
   bool pull(uint32_t first, std::span<const Piece> pieces, Part part);
   bool await_help(uint32_t first);
@@ -82,6 +82,7 @@ class Borrower {
   Peer& peer_;
   CopyRecord& helper_;
   const int socket_;
+  uint32_t front_ = 32;  // as in Share; it follows whichever end is the faster
   Mapping scratch_;
 };
 
