@@ -9,10 +9,10 @@ namespace {
 // Sends, writes with immediate data and reads, of changing sizes, in both directions at once.
 class Exchange {
  public:
-  Exchange(Session& session, size_t largest, const QpSpec& spec = {}, const Path& path = kPath)
+  Exchange(Session& session, size_t largest, const QpSpec& spec = {})
       : session_(session),
         largest_(largest),
-        qp_(session.connect(spec, path)),
+        qp_(session.connect(spec, {.psn = 0xffffc0})),
         source_(session.make_source(largest + 256)),
         inbox_(session.make_sink(kWindow * largest)),
         fetched_(session.make_sink(kWindow * largest)) {}
@@ -35,9 +35,6 @@ class Exchange {
       });
     }
   }
-
-  // It starts near the PSN wrap, and recovers from loss in a quarter of a second.
-  static constexpr Path kPath{.psn = 0xffff00, .timeout = 16};
 
  private:
   static constexpr uint64_t kWindow = 16;
@@ -125,7 +122,7 @@ TEST_F(Stream, OfLargeWritesToOnePlaceLandsInOrder) {
 TEST_F(Stream, FromManyProcessesOnOneAddress) {
   std::vector<pid_t> children(6);
   for (pid_t& child : children) {
-    child = fork_session([](Session& session) { Exchange(session, 5 * kKiB, {}, {}).run(20); });
+    child = fork_session([](Session& session) { Exchange(session, 5 * kKiB).run(20); });
   }
   for (const pid_t child : children) expect_success_of(child);
 }
