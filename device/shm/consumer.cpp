@@ -59,7 +59,7 @@ bool clashes(const Borrower::Piece& a, const Borrower::Piece& b) {
 }  // namespace
 
 // Null if the payload would lie outside the ring.
-const std::byte* Consumer::data(Frame& from, uint32_t length) const {
+std::byte* Consumer::data(Frame& from, uint32_t length) const {
   const uint64_t offset = from.data_offset().load(__ATOMIC_RELAXED);
   return offset <= Ring::kDataSize && length <= Ring::kDataSize - offset ? ring_.data + offset
                                                                          : nullptr;
@@ -147,15 +147,21 @@ Verdict Consumer::take_one(uint32_t notes, uint32_t length, Sink& sink) {
     route_ = record.to_route(Route::kAnyPort);
     return Verdict::kAccepted;
   }
-  const std::byte* payload = length <= Frame::inline_room(packet.operation)
-                                 ? from.inline_payload(packet.operation)
-                                 : data(from, length);
+  std::byte* payload = length <= Frame::inline_room(packet.operation)
+                           ? from.inline_payload(packet.operation)
+                           : data(from, length);
   if (payload == nullptr || packet.service > Service::kXrc ||
       packet.operation > Operation::kAtomicAcknowledge) [[unlikely]] {
     ++counters_.drop_malformed;
     return Verdict::kDone;
   }
-  return offer(sink, packet, notes, payload);
+  const uint32_t outside = length > Frame::inline_room(packet.operation) ? length : 0;
+  for (uint32_t at = 0; at < outside; at += kLine) claim_line(payload + at);
+  const Verdict verdict = offer(sink, packet, notes, payload);
+  if (verdict == Verdict::kWait) [[unlikely]]
+    return verdict;
+  for (uint32_t at = 0; at < outside; at += kLine) payload[at] = {};
+  return verdict;
 }
 
 Consumer::Taken Consumer::take(Sink& sink) {
@@ -166,7 +172,7 @@ Consumer::Taken Consumer::take(Sink& sink) {
   placed_ = 0;
   // Frames lie too many instructions apart for the processor to overlap their cache misses.
   const uint32_t ready = in_stream_ ? std::min(announced(), kFramesInBatch) : 0;
-  for (uint32_t i = 1; i < ready; ++i) __builtin_prefetch(&frame(next_ + i));
+  for (uint32_t i = 1; i < ready; ++i) claim_line(&frame(next_ + i));
   const uint32_t most = ready != 0 ? ready : kFramesInBatch;
   do {
     Frame& from = frame(next_);
@@ -177,6 +183,8 @@ Consumer::Taken Consumer::take(Sink& sink) {
       if (verdict == Verdict::kWait) break;
       from.stamp.store((next_ + 1) ^ Frame::kRefused);
       ++refusals_;
+    } else if (ready != 0) {
+      from.stamp.store(next_ + 1);  // see claim_line()
     }
     ++next_;
     all_notes |= notes;

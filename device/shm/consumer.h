@@ -51,7 +51,7 @@ class Consumer {
     const uint32_t count = ring_.announced.load() - next_;
     return count <= Ring::kFrames ? count : 0;
   }
-  const std::byte* data(Frame& from, uint32_t length) const;
+  std::byte* data(Frame& from, uint32_t length) const;
   Verdict offer(Sink& sink, const Packet& packet, uint32_t notes, const std::byte* payload,
                 uint32_t placed = 0);
   Verdict take_one(uint32_t notes, uint32_t length, Sink& sink);

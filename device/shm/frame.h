@@ -8,6 +8,19 @@
 
 namespace uroce::device {
 
+constexpr uint32_t kLine = 64;
+
+// Starts to take a line away from the other core. The consumer does this too, and then writes to
+// the line: on AMD processors, the producer's next stores to lines that were only read do not
+// overlap, and cost ten times as much.
+inline void claim_line(const void* line) {
+#ifdef __x86_64__
+  asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(line)));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 // A run of packets, on one cache line.
 struct alignas(64) Frame {
   // The top byte of `source`.

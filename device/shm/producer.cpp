@@ -9,7 +9,6 @@
 namespace uroce::device {
 namespace {
 
-constexpr uint32_t kLine = 64;
 constexpr uint32_t kLongestRun = 64 << 10;
 constexpr uint32_t kPopulateStep = 128 << 10;
 // Payloads this small gain nothing from a long ring, so they keep to its first pages.
@@ -21,15 +20,6 @@ constexpr uint32_t kStream = 12;  // frames
 uint32_t run_length(const Packet& run) {
   const uint32_t whole = run.operation == Operation::kReadResponse ? run.length : run.dma_length;
   return std::clamp((whole / 4) & -kMaxMtu, kMaxMtu, kLongestRun);
-}
-
-// Takes a line from the consumer's cache ahead of time, so that the stores to it need not wait.
-void claim_line(const void* line) {
-#ifdef __x86_64__
-  asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));
-#else
-  __builtin_prefetch(line, 1);
-#endif
 }
 
 uint32_t lines(uint32_t length) { return (length + kLine - 1) & -kLine; }
@@ -78,7 +68,7 @@ void Producer::publish(Frame& frame, uint32_t source, Pending pending) {
   frame.stamp.store(++head_);
   is_unannounced_ = is_streaming;
   if (is_streaming && head_ % kAnnounceEvery == 0) announce();
-  claim_line(&ring_.frames[(head_ + 6) % Ring::kFrames]);
+  claim_line(&ring_.frames[(head_ + 10) % Ring::kFrames]);
 }
 
 bool Producer::put_route(const Route& route) {
