@@ -67,9 +67,9 @@ class Input : public FuzzedDataProvider {
     uint64_t address;
   };
   Range range(const Arena& arena) {
-    const uint32_t which = below(arena.keys.size());
+    const uint32_t which = ConsumeBool() ? below(arena.keys.size()) : Arena::kOpen;
     const uint64_t start = which < Arena::kParts ? which * Arena::kPartSize : 0;
-    return {or_any(raw(arena.keys[which])), or_any(start + below(Arena::kPartSize))};
+    return {or_any(raw(arena.keys[which])), or_any(start + below(Arena::kCovered + 8))};
   }
 };
 

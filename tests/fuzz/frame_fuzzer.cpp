@@ -27,6 +27,8 @@ class Target {
 
   void step() {
     End& end = victim_->ends[in_.below(victim_->ends.size())];
+    // Most bad frames end the QP, and it would then ignore the rest of the input.
+    if (end.is_down() && in_.below(4) != 3) end.restart();
     switch (in_.below(8)) {
       case 0: post_receive(end.receives.queue); break;
       case 1: post_request(end); break;
@@ -69,7 +71,7 @@ class Target {
     Frame& frame = ring_.frames[written_];
     frame.service = in_.or_any(static_cast<uint8_t>(end.qp->service));
     frame.operation = in_.or_any<uint8_t>(in_.below(10));
-    frame.flags = in_.ConsumeIntegral<uint8_t>();
+    frame.flags = in_.ConsumeIntegral<uint8_t>() | (in_.ConsumeBool() ? Packet::kOnly : 0);
     frame.syndrome = in_.ConsumeIntegral<uint8_t>();
     frame.destination.set(in_.or_any(raw(end.number)));
     const bool answers = is_response(static_cast<Operation>(frame.operation));
