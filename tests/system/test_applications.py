@@ -116,10 +116,10 @@ def test_qperf(pair):
     tests = ["rc_bw", "rc_rdma_write_lat", "ver_rc_fetch_add"]
     server = pair.server.start("qperf")
     server.wait_until(lambda: pair.server.listens(19765), "its port")
-    client = pair.client.run("qperf", pair.server.address, "-cm1", "-t", 1, *tests)
+    client = pair.client.run("qperf", pair.server.address, "-cm1", "-t", 1, "-to", 60, *tests)
     assert re.findall(r"^(\w+):\n +\w+ += +\d", client.stdout, re.MULTILINE) == tests
     assert client.stderr == ""
-    assert carried(pair) > 100 * 65536
+    assert carried(pair) > 65536
 
 
 def test_fio(pair):

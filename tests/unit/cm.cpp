@@ -179,6 +179,14 @@ TEST_F(Cm, RequestWaitsBrieflyForAListenerThatIsBeingReplaced) {
   EXPECT_EQ(next_event(), RDMA_CM_EVENT_CONNECT_REQUEST);
 }
 
+TEST_F(Cm, RequestToABoundPortWaitsForItsListener) {
+  ASSERT_EQ(process_.bind(id_, machine_.address, kPort), 0);
+  hear(Mad(request(5)));
+  EXPECT_TRUE(wire_.empty());
+  ASSERT_EQ(process_.run(UCMA_CMD_LISTEN, ucma_abi_listen{.id = id_}), 0);
+  EXPECT_EQ(next_event(), RDMA_CM_EVENT_CONNECT_REQUEST);
+}
+
 TEST_F(Cm, RequestsToAStoppedProcessAreBounded) {
   ASSERT_EQ(process_.listen(id_, kPort), 0);
   const Path path{machine_.address, address_of(2), Le32(kIfindex)};

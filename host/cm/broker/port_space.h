@@ -20,6 +20,9 @@ class PortSpace {
   // Takes the port, or an ephemeral one, in place of any that `owner` had. Returns 0 or an errno.
   int claim(Owner owner, Binding& binding, bool listening);
   bool holds(Owner owner) const { return keys_.contains(owner); }
+  bool is_bound(ServiceId service) const {
+    return claims_.contains({service.space(), service.port()});
+  }
   void release(Owner owner);
   void release_session(uint32_t session);
 

@@ -97,6 +97,7 @@ void Switchboard::arrive(const Letter& letter) {
 bool Switchboard::is_early(const Mad& mad) const {
   if (!mad.is_request() || ports_.find_listener(mad.service(), mad.ip().destination()))
     return false;
+  if (ports_.is_bound(mad.service())) return true;
   return std::any_of(sessions_.begin(), sessions_.end(), [&](const auto& entry) {
     return entry.second.last_listened_on == mad.service();
   });

@@ -12,7 +12,8 @@
 namespace uroce::cm {
 
 // A server that closes its listener and opens another, as perftest does, races with its client.
-// With the kernel it wins, since listening takes it no time. So such a request waits a moment.
+// So does one that names its port before it listens, as qperf does. With the kernel they win, since
+// listening takes no time. So such a request waits a moment.
 constexpr Nanos kEarlyRequestGrace = 250 * kMillisecond;
 constexpr size_t kMaxEarlyRequests = 1024;
 
