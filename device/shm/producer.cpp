@@ -197,8 +197,13 @@ bool Producer::reap_to(uint64_t consumed, Acceptor& acceptor) {
   return true;
 }
 
+uint32_t Producer::consumed() const {
+  const auto end = static_cast<uint32_t>(ring_.consumed.load());
+  return end - reaped_ <= head_ - reaped_ ? end : reaped_;
+}
+
 bool Producer::holds_frame_of(Qpn requester) const {
-  for (uint32_t index = reaped_; index != head_; ++index) {
+  for (uint32_t index = consumed(); index != head_; ++index) {
     if (pending_[index % Ring::kFrames].requester == requester) return true;
   }
   return false;

@@ -36,7 +36,8 @@ class Producer {
     const uint64_t consumed = ring_.consumed.load();
     return static_cast<uint32_t>(consumed) != reaped_ && reap_to(consumed, acceptor);
   }
-  uint32_t reaped() const { return reaped_; }
+  // How far the consumer has got. It reports only some frames, so reap() may not have seen them.
+  uint32_t consumed() const;
   bool holds_frame_of(Qpn requester) const;
   void recall(Qpn requester);
 

@@ -60,8 +60,9 @@ Sent ShmLink::lose(const Packet& run) {
 
 Nanos ShmLink::stall() {
   const Nanos now = monotonic_now();
-  if (stalled_since_ == kNever || stalled_at_ != connection_->producer().reaped()) {
-    stalled_at_ = connection_->producer().reaped();
+  const uint32_t consumed = connection_->producer().consumed();
+  if (stalled_since_ == kNever || stalled_at_ != consumed) {
+    stalled_at_ = consumed;
     stalled_since_ = now;
   }
   return now - stalled_since_;
