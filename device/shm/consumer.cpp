@@ -112,15 +112,15 @@ Verdict Consumer::take_loan(const Packet& packet, uint32_t notes, Sink& sink) {
     placed_ = 0;
     return Verdict::kDone;
   }
-  const uint64_t tail = frame(next_).loan_tail().load();
-  const auto last = static_cast<std::byte>(tail);
+  const std::byte* tail = frame(next_).loan_tail();
+  const uint32_t body = packet.length - Frame::kLoanTail;
   if (placed_ == 0) {
     const Foresight sight = sink.foresee(packet, 0);
     if (sight.is_out_of_turn) return offer(sink, packet, notes, nullptr);
     if (sight.place != nullptr) placed_ = place_batch(packet, sight.place, sink);
   }
   if (placed_ != 0) {
-    const Verdict verdict = offer(sink, packet, notes, &last, packet.length - 1);
+    const Verdict verdict = offer(sink, packet, notes, tail, body);
     placed_ = verdict == Verdict::kAccepted ? placed_ - 1 : 0;
     return verdict;
   }
@@ -132,7 +132,7 @@ Verdict Consumer::take_loan(const Packet& packet, uint32_t notes, Sink& sink) {
     ++counters_.drop_unreachable;
     return Verdict::kDone;
   }
-  piece.destination[packet.length - 1] = last;
+  std::memcpy(piece.destination + body, tail, Frame::kLoanTail);
   return offer(sink, packet, notes, piece.destination);
 }
 

@@ -62,11 +62,11 @@ struct alignas(64) Frame {
   std::byte* inline_payload(Operation op) {
     return reinterpret_cast<std::byte*>(this + 1) - inline_room(op);
   }
-  // For a loan, the payload's address.
+  // For a loan, the payload's address, or 0 once it is revoked.
   Le64& data_offset() { return remote.operands[1]; }
-  // A loan's last byte, or kRevoked.
-  Le64& loan_tail() { return remote.operands[0]; }
-  static constexpr uint64_t kRevoked = 0x100;
+  // A loan's last bytes, which land after the rest: programs poll a word there.
+  static constexpr uint32_t kLoanTail = sizeof(Le64);
+  std::byte* loan_tail() { return reinterpret_cast<std::byte*>(&remote.operands[0]); }
 };
 static_assert(sizeof(Frame) == 64);
 

@@ -20,10 +20,9 @@ uint64_t share_state(uint32_t first, Share::Stage stage) { return uint64_t{first
 }  // namespace
 
 bool Lender::lend(uint32_t index, const Loan& loan) {
-  uint8_t last = 0;
-  if (!guarded_copy(&last, loan.memory + loan.length - 1, 1)) return false;
   Frame& frame = ring_.frames[index % Ring::kFrames];
-  frame.loan_tail().set(last);
+  const std::byte* tail = loan.memory + loan.length - Frame::kLoanTail;
+  if (!guarded_copy(frame.loan_tail(), tail, Frame::kLoanTail)) return false;
   frame.data_offset().set(reinterpret_cast<uintptr_t>(loan.memory));
   loans_[index % Ring::kFrames] = loan;
   ++count_;
@@ -77,7 +76,7 @@ std::byte* Borrower::scratch() {
 std::pair<uint32_t, uint32_t> Borrower::bounds(Part part, uint32_t length, uint32_t front) {
   const uint32_t middle = (length / 64 * front) & -kPage;
   const uint32_t start = part == Part::kBack ? middle : 0;
-  return {start, (part == Part::kFront ? middle : length - 1) - start};
+  return {start, (part == Part::kFront ? middle : length - Frame::kLoanTail) - start};
 }
 
 bool Borrower::pull(uint32_t first, std::span<const Piece> pieces, Part part) {
@@ -89,11 +88,11 @@ bool Borrower::pull(uint32_t first, std::span<const Piece> pieces, Part part) {
     remote[i] = remote_range(pieces[i].source + start, size);
   }
   const auto still_lent = [&] {
-    uint64_t tails = 0;
     for (uint32_t i = 0; i < pieces.size(); ++i) {
-      tails |= ring_.frames[(first + i) % Ring::kFrames].loan_tail().load(__ATOMIC_SEQ_CST);
+      Frame& frame = ring_.frames[(first + i) % Ring::kFrames];
+      if (frame.data_offset().load(__ATOMIC_SEQ_CST) == 0) return false;
     }
-    return (tails & Frame::kRevoked) == 0;
+    return true;
   };
   for (int tries = 0; tries < kPullTries && peer_.may_copy(); ++tries) {
     if (peer_.transfer(Peer::kRead, {local.data(), pieces.size()}, {remote.data(), pieces.size()},

@@ -41,7 +41,7 @@ class Lender {
     bool any = false;
     for (uint32_t i = 0; i < Ring::kFrames && count_ != 0; ++i) {
       if (loans_[i].memory == nullptr || !chosen(loans_[i])) continue;
-      ring_.frames[i].loan_tail().exchange(Frame::kRevoked);
+      ring_.frames[i].data_offset().exchange(0);
       loans_[i] = {};
       --count_;
       any = true;
@@ -63,7 +63,7 @@ class Borrower {
   struct Piece {
     uint64_t source;
     std::byte* destination;
-    uint32_t length;  // with its last byte, which is in the frame and is not copied here
+    uint32_t length;  // with its tail, which is in the frame and is not copied here
   };
   // Copies the loans of the frames from `first` on. False if any is revoked or cannot be read.
   bool fetch(uint32_t first, std::span<const Piece> pieces);
