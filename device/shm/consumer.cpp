@@ -128,8 +128,13 @@ Verdict Consumer::take_loan(const Packet& packet, uint32_t notes, Sink& sink) {
   const Borrower::Piece piece{frame(next_).data_offset().get(), borrower_->scratch(),
                               packet.length};
   if (!borrower_->fetch(next_, {&piece, 1})) {
-    // As if it were lost. A retry comes through the ring, where a bad source gets its error.
+    // As if its first packet were lost, so that the gap brings a retry at once. That comes through
+    // the ring, where a bad source gets its error.
     ++counters_.drop_unreachable;
+    Packet second = packet;
+    second.psn = packet.psn + 1;
+    second.length = 0;
+    offer(sink, second, notes, tail);
     return Verdict::kDone;
   }
   std::memcpy(piece.destination + body, tail, Frame::kLoanTail);

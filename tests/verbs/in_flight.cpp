@@ -22,5 +22,28 @@ TEST_F(InFlight, ReadThatThePeerDropsIsNotTakenForUnread) {
   }
 }
 
+TEST_F(InFlight, WriteOutlivesAnotherRegionOnTheSameMemory) {
+  const Qp qp = connect({}, {.timeout = 25 /* 137 s */});
+  for (int round = 0; round < 3; ++round) {
+    if (responder_turn()) qp.receive(1);
+    if (requester_turn()) {
+      const ibv_mr* twin = make_mr(source.data, source.size, 0);
+      qp.run({IBV_WR_SEND});
+      // It finds no receive, and so keeps the write from being read.
+      qp.post({.id = 2});
+      qp.post({IBV_WR_RDMA_WRITE, {source.whole()}, sink.remote(), 3});
+      ok(destroy(twin));
+    }
+    if (responder_turn()) {
+      qp.receive(2);
+      for (const uint64_t id : {1, 2}) qp.recv_cq.expect(id);
+    } else {
+      for (const uint64_t id : {2, 3}) qp.send_cq.expect(id);
+    }
+    if (responder_turn()) EXPECT_TRUE(sink.holds(0, sink.size));
+    sink.clear();
+  }
+}
+
 }  // namespace
 }  // namespace verbs_test
