@@ -179,7 +179,9 @@ void Nic::modify_qp(Qp& qp, ibv_qp_state from, const ibv_qp_attr& attr, int mask
   }
   qp.modify(attr, mask);
   if (qp.xrcd != nullptr) XrcTargets::store(qp, mask, address);
-  if (ends || (mask & IBV_QP_ACCESS_FLAGS) != 0) lane.shm.await_copies();
+  if (ends || (mask & IBV_QP_ACCESS_FLAGS) != 0) {
+    lane.shm.await_copies(nullptr, 0, ends ? qp.number : Qpn{});
+  }
   lane.settle();
 }
 
@@ -196,8 +198,9 @@ void Nic::destroy_qp(Qp* qp) {
     XrcTargets::close(qp);
   } else {
     lane.multicast.detach_all(*qp);
+    const Qpn number = qp->number;
     lane.remove_qp(qp);
-    lane.shm.await_copies();
+    lane.shm.await_copies(nullptr, 0, number);
   }
   lane.settle();
 }

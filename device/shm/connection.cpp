@@ -71,14 +71,17 @@ bool Connection::on_readable() {
 
 void Connection::recall(Qpn source) {
   producer().recall(source);
-  if (producer().lender.revoke([&](const Loan& loan) { return loan.source == source; })) {
-    await_copy(peer_copy_, fd());
-  }
+  // A read that was answered must succeed, even if a later request has ended the QP.
+  const auto is_request = [&](const Loan& loan) {
+    return loan.source == source && !loan.is_response;
+  };
+  if (producer().lender.revoke(is_request)) await_copy(peer_copy_, fd());
 }
 
-void Connection::recall(const std::byte* memory, uint64_t length) {
+void Connection::recall(const std::byte* memory, uint64_t length, Qpn ended) {
   producer().lender.revoke([&](const Loan& loan) {
-    return loan.memory >= memory && static_cast<uint64_t>(loan.memory - memory) < length;
+    return loan.source == ended ||
+           (loan.memory >= memory && static_cast<uint64_t>(loan.memory - memory) < length);
   });
   await_copy(peer_copy_, fd());
 }

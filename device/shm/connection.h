@@ -52,7 +52,7 @@ class Connection {
 
   // After each of these, the peer neither reads the buffers that were lent nor is reading them.
   void recall(Qpn source);
-  void recall(const std::byte* memory, uint64_t length);
+  void recall(const std::byte* memory, uint64_t length, Qpn ended);
 
   Producer& producer() { return rings_->producer; }
   // Null until it has answered.

@@ -20,6 +20,7 @@ struct Loan {
   std::byte* memory = nullptr;  // null if the frame is no loan, or has been revoked
   uint32_t length = 0;
   Qpn source{};
+  bool is_response = false;
 };
 
 class Lender {

@@ -92,7 +92,8 @@ Sent Producer::put_payload(Frame& frame, Packet& run, Buffers payload, bool& is_
   }
   uint32_t length = lent.length;
   if (lent.data != nullptr && length >= kShortestLoan) {
-    if (!lender.lend(head_, {lent.data, length, run.source})) return Sent::kFault;
+    const Loan loan{lent.data, length, run.source, is_response(run.operation)};
+    if (!lender.lend(head_, loan)) return Sent::kFault;
     is_loan = true;
   } else {
     length = std::min(run.length, run_length(run));

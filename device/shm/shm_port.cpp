@@ -213,11 +213,11 @@ void ShmPort::cool(Nanos now, bool all) {
   }
 }
 
-void ShmPort::await_copies(const std::byte* memory, uint64_t length) {
+void ShmPort::await_copies(const std::byte* memory, uint64_t length, Qpn ended) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   for (uint32_t number = 0; number < used_; ++number) {
     Connection* connection = connections_[number].get();
-    if (connection != nullptr && connection->is_open()) connection->recall(memory, length);
+    if (connection != nullptr && connection->is_open()) connection->recall(memory, length, ended);
   }
 }
 

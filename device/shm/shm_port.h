@@ -38,8 +38,8 @@ class ShmPort {
   bool needs_retry() const { return accept_failed_; }
 
   // Waits out every direct copy that began before this call.
-  // Loans from the range are revoked first.
-  void await_copies(const std::byte* memory = nullptr, uint64_t length = 0);
+  // Loans from the range, and from the QP `ended`, are revoked first.
+  void await_copies(const std::byte* memory = nullptr, uint64_t length = 0, Qpn ended = {});
 
   // For ShmLink: tries to connect, and says why the last try failed.
   void connect(Slot slot);

@@ -45,5 +45,18 @@ TEST_F(InFlight, WriteOutlivesAnotherRegionOnTheSameMemory) {
   }
 }
 
+TEST_F(InFlight, ReadSucceedsAheadOfARefusedRequest) {
+  for (int round = 0; round < 5; ++round) {
+    const Qp qp = connect();
+    if (!requester_turn()) continue;
+    ok(qp.try_post({{IBV_WR_RDMA_READ, {sink.part(0, kPiece)}, source.remote(), 1},
+                    {IBV_WR_RDMA_READ, {sink.part(0, 8)}, source.remote(source.size), 2}}));
+    qp.send_cq.expect(1);
+    qp.send_cq.expect(2, IBV_WC_REM_ACCESS_ERR);
+    EXPECT_TRUE(sink.holds_only(0, kPiece));
+    sink.clear();
+  }
+}
+
 }  // namespace
 }  // namespace verbs_test
