@@ -159,6 +159,8 @@ void Requester::fail(Status status, const char* cause) {
     qp_.report(fmt::format("{} of {} bytes failed: {}", work.traits.name, work.length,
                            cause != nullptr ? cause : explain(work, status)));
   }
+  // Another thread may see the completion, and reuse the buffer, before flush() has run.
+  if (qp_.link) qp_.link->recall(qp_.number);
   // The state changes first, so that whoever sees the completion sees the state too.
   qp_.state.store(qp_.is_reliable() ? IBV_QPS_ERR : IBV_QPS_SQE);
   retire(work, status);
