@@ -113,9 +113,8 @@ void Lane::help() {
   if (!is_driven_by_caller() || !lock.is_cheap()) return;
   const BiasedLock::Guard guard(lock);
   if (!is_driven()) return;
-  hold_completions();
+  const Hold hold(*this);
   run_once(true, Flush::kAll);
-  release_completions();
 }
 
 void Lane::stop_driving(Nanos now) {
@@ -159,11 +158,10 @@ Lane::Served Lane::serve(Nanos now) {
   const bool is_unwatched = completions != completions_at_poll_ || polls() == polls_when_served_;
   const uint32_t passive = passive_requests;
   const uint32_t made = completions;
-  hold_completions();
+  const Hold hold(*this);
   const bool moved = run_once(true, Flush::kAll);
   run_timers();
   flush(Flush::kAll);
-  release_completions();
   if (passive != passive_requests && is_unwatched) served_until_ = now + kServeOn;
   return {moved, completions != made};
 }

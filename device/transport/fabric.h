@@ -35,7 +35,16 @@ class Fabric {
   void queue_requester(Qp& qp, bool was_first = false);
 
   // While completions are held, no other thread can see one, and exit, before its ACK has left.
-  void hold_completions() { holding_ = true; }
+  class Hold {
+   public:
+    explicit Hold(Fabric& fabric) : fabric_(fabric) { fabric.holding_ = true; }
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold() { fabric_.release_completions(); }
+
+   private:
+    Fabric& fabric_;
+  };
   bool holds_completions() const { return !held_.empty(); }
   void release_completions();
   inline void complete(Qp& qp, Cq& cq, const Completion& completion);
