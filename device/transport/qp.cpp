@@ -57,6 +57,8 @@ Qp::Qp(Fabric& lane, Qpn qpn, const QpInit& init)
 Qp::~Qp() {
   requester.stop();
   responder.stop();
+  // An XRC shadow may be replaced in a round, and a held completion points at its QP.
+  if (fabric.holds_completions()) fabric.release_completions();
 }
 
 bool Qp::is_from_peer(const Arrival& arrival) const {
