@@ -47,15 +47,17 @@ bool Connection::on_hello(const Hello& hello, std::vector<Fd>& fds) {
   }
   if (peer_ || fds.size() != (rings_ ? 2U : 3U) || hello.slot.get() >= kSlots) return false;
   peer_.emplace(hello, std::move(fds[0]), std::move(fds[1]), own_.directory.layout());
-  if (rings_) {
+  const bool has_greeted = rings_.has_value();
+  if (has_greeted) {
     // Frames written until now went unannounced.
     peer_->ring();
   } else {
     slot_ = Slot{hello.slot.get()};
     rings_.emplace(own_, fds[2].get(), false);
-    greet(-1);
   }
+  // First, as a connection whose greeting fails is in use until the peer hangs up.
   peer_->watch(rings_->out.is_polled);
+  if (!has_greeted) greet(-1);
   rings_->consumer.take_loans(*peer_, peer_copy_, fd());
   return true;
 }
