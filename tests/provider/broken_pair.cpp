@@ -160,6 +160,9 @@ void request(int socket, pid_t responder) {
   if (has("local-unmapped")) mprotect(end.memory, kSize, PROT_NONE);
   ibv_send_wr wr = make_request(end, peer);
   wr.sg_list = &entry;
+  if (has("empty")) {  // not a bug: UCX flushes with this
+    wr = {.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE};
+  }
   ibv_send_wr* bad = nullptr;
   if (has("cq-overrun")) ibv_resize_cq(end.cq, 1);
   for (int left = has("cq-overrun") ? 4 : 1; left > 0; --left) {

@@ -90,7 +90,8 @@ def test_the_cause_is_named(node, bug):
 
 
 @pytest.mark.parametrize("options, bug, status", [
-    (["--explain"], "write:none", "success"), ([], "write:past-end", "remote access error")])
+    (["--explain"], "write:none", "success"), (["--explain"], "write:empty", "success"),
+    ([], "write:past-end", "remote access error")])
 def test_nothing_is_said_without_a_bug_or_without_the_option(node, options, bug, status):
     node.options = options
     program = node.start("broken_pair", bug)
