@@ -3,7 +3,7 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
-#include <csignal>
+#include <future>
 
 #include "common/error.h"
 #include "common/signals_blocked.h"
@@ -37,7 +37,14 @@ void ask_for_short_slices() {
 
 Progress::Progress(Engine& engine) : engine_(engine) {
   const SignalsBlocked blocked;
-  thread_ = std::thread([this] { run(); });
+  std::promise<pid_t> started;
+  std::future<pid_t> id = started.get_future();
+  thread_ = std::thread([this, promise = std::move(started)]() mutable {
+    promise.set_value(gettid());
+    run();
+  });
+  // A peer that finds no thread gives up direct copies for good.
+  engine_.directory.layout().thread.store(id.get());
 }
 
 Progress::~Progress() {
@@ -49,8 +56,6 @@ Progress::~Progress() {
 void Progress::run() {
   pthread_setname_np(pthread_self(), "uroce");
   ask_for_short_slices();
-  Le32& thread = engine_.directory.layout().thread;
-  thread.store(gettid());
   while (!stopping_) {
     try {
       work();
@@ -65,7 +70,7 @@ void Progress::run() {
       nanosleep(&pause, nullptr);
     }
   }
-  thread.exchange(0);
+  engine_.directory.layout().thread.exchange(0);
 }
 
 bool Progress::serve(Nanos now) {

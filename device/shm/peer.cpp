@@ -133,6 +133,7 @@ std::byte* Peer::map(uint64_t file_offset, uint32_t length) {
     try {
       Mapping window =
           Mapping::shared(file_.get(), (end + kMapAlignment - 1) & -kMapAlignment, start);
+      window.keep_from_children();
       found = windows_.insert_or_assign(start, std::move(window)).first;
     } catch (const Error&) {
       return nullptr;
