@@ -21,7 +21,9 @@ INTERPOSE(ssize_t, write, (int fd, const void* bytes, size_t size)) {
 
 __attribute__((noinline)) static ssize_t write_claimed(int fd, const void* bytes, size_t size) {
   struct claim claim;
-  if (check_claim(fd, &claim)) return claim.ops->write(claim.cookie, fd, bytes, size);
+  if (check_claim(fd, &claim) && claim.ops->write != NULL) {
+    return claim.ops->write(claim.cookie, fd, bytes, size);
+  }
   return NEXT(write)(fd, bytes, size);
 }
 

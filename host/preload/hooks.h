@@ -10,6 +10,7 @@ extern "C" {
 
 /* Each runs on the caller's thread with no lock held, and returns as the system call would. */
 struct uroce_fd_ops {
+  /* May be null. */
   ssize_t (*write)(void* cookie, int fd, const void* bytes, size_t size);
   /* May be null. FIONBIO, FIOCLEX and FIONCLEX always reach the real descriptor; if this is null,
    * so does all else, and RDMA_VERBS_IOCTL fails with ENOTTY. */

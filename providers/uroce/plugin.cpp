@@ -39,6 +39,14 @@ constexpr uroce_fd_ops kCommandOps{
     .closed = [](void* context, int) { static_cast<Context*>(context)->handle()->cmd_fd = -1; },
 };
 
+// While it makes a context, the library tries an ioctl. An emulator's answer would mislead it.
+constexpr uroce_fd_ops kOpeningOps{};
+
+void claim_node(int cmd_fd, const uroce_fd_ops& ops, Context* context) {
+  errno = find_claim()(cmd_fd, &ops, context);
+  if (errno != 0) fail_errno("claim the device node");
+}
+
 void on_async_event_read(ibv_context* handle, ibv_async_event*) {
   if (!is_inherited(handle)) context_of(handle).async.refill();
 }
@@ -95,8 +103,7 @@ void make_context(ibv_context* handle, Driver& driver) {
   handle->async_fd = context->async.reader();
   handle->num_comp_vectors = kCompletionVectors;
   try {
-    errno = find_claim()(handle->cmd_fd, &kCommandOps, context);
-    if (errno != 0) fail_errno("claim the device node");
+    claim_node(handle->cmd_fd, kCommandOps, context);
     driver.add(*context);
   } catch (...) {
     context->~Context();
@@ -110,6 +117,7 @@ ibv_context* open_device(ibv_device* device, int cmd_fd) noexcept {
     const auto settings = host::Settings::from_environment();
     // The ops are chosen by it, so it stays as it is while any context is open.
     if (!Driver::exists()) set_explaining(settings.options.explain);
+    claim_node(cmd_fd, kOpeningOps, nullptr);
     ibv_context* handle = abi::make_context(device, command.release(), all_ops(), sizeof(Context));
     Driver* driver = nullptr;
     try {
