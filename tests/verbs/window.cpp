@@ -98,7 +98,8 @@ TEST_F(Window, TypeOneServesAnyQpUntilItIsBoundAgain) {
 }
 
 TEST_F(Window, TypeTwoServesOnlyItsQp) {
-  expect_shut(connect(), bind(qp, make_window(IBV_MW_TYPE_2), range()));
+  const Qp other = connect();
+  expect_shut(other, bind(qp, make_window(IBV_MW_TYPE_2), range()));
 }
 
 TEST_F(Window, ZeroBased) {
