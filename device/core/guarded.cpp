@@ -136,10 +136,6 @@ bool guarded_compare_swap(void* word, uint64_t compare, uint64_t swap,
   });
 }
 
-bool guarded_call(void (*access)(void*), void* argument) noexcept {
-  return guarded([=] { access(argument); });
-}
-
 bool guarded_store(void* word, uint64_t value) noexcept {
   return guarded([=] { __atomic_store_n(static_cast<uint64_t*>(word), value, __ATOMIC_RELEASE); });
 }

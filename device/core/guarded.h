@@ -10,7 +10,6 @@ namespace uroce::device {
 // Installs the SIGSEGV and SIGBUS handler, which passes on every fault that is not ours.
 void install_fault_guard();
 
-bool guarded_call(void (*access)(void*), void* argument) noexcept;
 // `word` is aligned. The first two return the old value through `original`.
 bool guarded_fetch_add(void* word, uint64_t addend, uint64_t& original) noexcept;
 bool guarded_compare_swap(void* word, uint64_t compare, uint64_t swap, uint64_t& original) noexcept;
@@ -31,6 +30,10 @@ struct FaultEntry {
   int32_t landing;
 };
 
+#define UROCE_FAULT_ENTRY(start, end, landing)                                               \
+  ".pushsection uroce_faults, \"a?\"\n.balign 4\n.long " start " - ., " end " - ., " landing \
+  " - .\n.popsection\n"
+
 template <typename Word>
 [[gnu::always_inline]] inline bool guarded_move(std::byte* to, const std::byte* from) {
   asm goto(
@@ -41,10 +44,7 @@ template <typename Word>
       "1: movzbl (%[from]), %%eax\n"
       "movb %%al, (%[to])\n"
       ".endif\n"
-      "2: .pushsection uroce_faults, \"a?\"\n"
-      ".balign 4\n"
-      ".long 1b - ., 2b - ., %l[fault] - .\n"
-      ".popsection\n"
+      "2:\n" UROCE_FAULT_ENTRY("1b", "2b", "%l[fault]")
       :
       : [to] "r"(to), [from] "r"(from), [size] "i"(sizeof(Word))
       : "rax", "memory"

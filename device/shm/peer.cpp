@@ -43,7 +43,7 @@ char state_of(uint32_t thread) {
 
 // A fork leaves the cache behind, but the child has a new cookie.
 uint32_t own_thread(uint64_t process) {
-  thread_local std::pair<uint64_t, uint32_t> cache;
+  [[gnu::tls_model("initial-exec")]] thread_local std::pair<uint64_t, uint32_t> cache;
   if (cache.first != process) cache = {process, gettid()};
   return cache.second;
 }
@@ -127,19 +127,22 @@ std::byte* Peer::map(uint64_t file_offset, uint32_t length) {
   const uint64_t start = file_offset & -kWindowSize;
   const uint64_t end = file_offset - start + length;
   if (end > kWindowSize) return nullptr;
-  auto found = windows_.find(start);
-  if (found == windows_.end() || found->second.size() < end) [[unlikely]] {
-    if (windows_.size() >= kMostWindows) windows_.clear();
-    try {
-      Mapping window =
-          Mapping::shared(file_.get(), (end + kMapAlignment - 1) & -kMapAlignment, start);
-      window.keep_from_children();
-      found = windows_.insert_or_assign(start, std::move(window)).first;
-    } catch (const Error&) {
-      return nullptr;
-    }
+  const auto found = windows_.find(start);
+  const bool is_there = found != windows_.end() && found->second.size() >= end;
+  const Mapping* window = is_there ? &found->second : add_window(start, end);
+  return window != nullptr ? window->as() + (file_offset - start) : nullptr;
+}
+
+const Mapping* Peer::add_window(uint64_t start, uint64_t size) {
+  if (windows_.size() >= kMostWindows) windows_.clear();
+  try {
+    Mapping window =
+        Mapping::shared(file_.get(), (size + kMapAlignment - 1) & -kMapAlignment, start);
+    window.keep_from_children();
+    return &windows_.insert_or_assign(start, std::move(window)).first->second;
+  } catch (const Error&) {
+    return nullptr;
   }
-  return found->second.as() + (file_offset - start);
 }
 
 uint32_t Peer::announce(std::span<const iovec> remote) {

@@ -36,7 +36,7 @@ class Peer {
   bool copy(const Packet& request, Buffers local);
 
   // Whether the system lets this process reach the peer's memory.
-  bool may_copy();
+  [[gnu::noinline]] bool may_copy();
   enum Direction : uint8_t { kRead, kWrite };
   // Copies by the kernel, if `is_allowed()` once the peer can see and cancel the copy.
   template <typename Check>
@@ -66,6 +66,7 @@ class Peer {
   };
   std::optional<Target> check(const Packet& request) const;
   std::byte* map(uint64_t file_offset, uint32_t length);
+  [[gnu::noinline]] const Mapping* add_window(uint64_t start, uint64_t size);
 
   Fd file_;
   Fd waker_;

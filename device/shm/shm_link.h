@@ -15,7 +15,7 @@ class ShmLink final : public Link {
   }
 
   [[gnu::flatten]] Sent transmit(const Route& route, Packet& run, Buffers payload) override;
-  bool shortcut(const Packet& request, Buffers local, bool awaited) override;
+  [[gnu::flatten]] bool shortcut(const Packet& request, Buffers local, bool awaited) override;
   void recall(Qpn source) override;
   bool peer_is_behind(Qpn source) override;
   std::optional<PeerQp> look_up(Qpn number) override;
