@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <cerrno>
@@ -36,9 +37,19 @@ Mapping::~Mapping() {
 
 void Mapping::keep_from_children() { madvise(data_, size_, MADV_DONTFORK); }
 
+void grow_shared_file(int fd, uint64_t size) {
+  // Past this limit the kernel would end the program with SIGXFSZ.
+  rlimit64 limit{};
+  checked(getrlimit64(RLIMIT_FSIZE, &limit), "read the limit on file size");
+  if (size > limit.rlim_cur) {
+    throw SetupError(EFBIG, "shared memory does not fit the limit on file size; raise ulimit -f");
+  }
+  checked(ftruncate64(fd, static_cast<off64_t>(size)), "size shared memory");
+}
+
 Fd make_shared_file(const char* name, uint64_t size) {
   Fd file(checked(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));
-  checked(ftruncate64(file.get(), static_cast<off64_t>(size)), "size shared memory");
+  grow_shared_file(file.get(), size);
   checked(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK), "seal shared memory");
   return file;
 }

@@ -42,5 +42,6 @@ class Mapping {
 
 // A sparse memfd that can never shrink.
 Fd make_shared_file(const char* name, uint64_t size);
+void grow_shared_file(int fd, uint64_t size);
 
 }  // namespace uroce

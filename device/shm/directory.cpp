@@ -64,7 +64,7 @@ std::byte* Directory::allocate(size_t length) {
   if (length == 0) fail(EINVAL, "cannot allocate 0 bytes");
   if (length > kMaxMappable) fail(ENOMEM, "cannot allocate {} bytes", length);
   const uint64_t offset = end_;
-  checked(ftruncate64(fd(), static_cast<off64_t>(offset + aligned(length))), "grow shared memory");
+  grow_shared_file(fd(), offset + aligned(length));
   end_ += aligned(length);
   Mapping mapping = Mapping::shared(fd(), length, offset);
   std::byte* memory = mapping.as();

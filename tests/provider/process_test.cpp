@@ -1,5 +1,6 @@
 // Living in someone else's process: fork, and leaving nothing behind.
 #include <dirent.h>
+#include <infiniband/urocedv.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -117,6 +118,20 @@ TEST_F(Process, RunningOutOfDescriptorsIsAnError) {
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &saved), 0);
   EXPECT_EQ(error, EMFILE);
   EXPECT_TRUE(carries_traffic(*this, make_loop()));
+}
+
+TEST_F(Process, ALimitOnFileSizeIsAnErrorAndNoSignal) {
+  EXPECT_TRUE(in_child([&] {
+    const Rig own;
+    const rlimit small{1 << 20, 1 << 20};
+    ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &small), 0);
+    EXPECT_EQ(failure(urocedv_alloc_buf(own.context, 2 << 20)), EFBIG);
+  }));
+  EXPECT_TRUE(in_child([&] {
+    const rlimit small{1 << 20, 1 << 20};
+    ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &small), 0);
+    EXPECT_EQ(failure(ibv_open_device(context->device)), EFBIG);
+  }));
 }
 
 TEST(LastClose, LeavesNoDescriptor) {
