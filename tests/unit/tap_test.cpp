@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "device/tap/capture.h"
 #include "tests/unit/wire_samples.h"
@@ -107,6 +108,21 @@ TEST(Capture, HoldsAMulticastPacketOnceHoweverManyGetIt) {
   first.leave(route.destination);
   second.record_received(route, Bytes(100, std::byte{1}), {});
   EXPECT_EQ(records(), 3);
+}
+
+TEST(Capture, IsNoCancellationPoint) {
+  const std::string path = testing::TempDir() + "capture" + std::to_string(getpid());
+  Capture::start_file(path);
+  Capture capture(path);
+  unlink(path.c_str());
+  bool returned = false;
+  std::thread([&] {
+    pthread_cancel(pthread_self());
+    capture.record({gid_of("198.51.100.1"), gid_of("198.51.100.2")}, pattern(100));
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+    returned = true;
+  }).join();
+  EXPECT_TRUE(returned);
 }
 
 TEST(Tap, GivesAllUsersOfALinkOneWindow) {
