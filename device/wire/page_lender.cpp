@@ -2,6 +2,9 @@
 
 #include <sys/mman.h>
 #include <sys/sendfile.h>
+#include <unistd.h>
+
+#include <cerrno>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -47,7 +50,8 @@ bool PageLender::send(int socket, const Route& route, std::span<const std::byte>
   loans_[next_] = {window, window->setbacks(), window->delivered() + window->limit() + kLoanSize};
   next_ = (next_ + 1) % kLoans;
   const auto size = static_cast<ssize_t>(bytes.size());
-  broken_ = sendfile64(socket, file_.get(), &offset, size) != size;
+  // A signal interrupts it even though it never waits.
+  broken_ = TEMP_FAILURE_RETRY(sendfile64(socket, file_.get(), &offset, size)) != size;
   if (broken_) uncork(socket);
   return !broken_;
 }
