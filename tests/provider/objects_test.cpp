@@ -37,6 +37,10 @@ TEST_F(Objects, AttributesSuitRealClients) {
   ASSERT_GE(port.gid_tbl_len, 2);
   ibv_gid gid{};
   for (int i = 0; i < port.gid_tbl_len; ++i) EXPECT_EQ(ibv_query_gid(context, 1, i, &gid), 0);
+  __be16 pkey = 0;
+  EXPECT_EQ(ibv_query_pkey(context, 1, 0, &pkey), 0);
+  EXPECT_EQ(pkey, 0xffff);
+  EXPECT_NE(ibv_query_pkey(context, 1, port.pkey_tbl_len, &pkey), 0);
   EXPECT_EQ(ibv_query_port(context, 2, &port), EINVAL);
 }
 
