@@ -2,9 +2,11 @@
 
 #include <sys/mman.h>
 #include <sys/sendfile.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstring>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -32,6 +34,12 @@ void copy_past_cache(std::byte* to, std::span<const std::byte> from) {
   std::memcpy(to + done, from.data() + done, from.size() - done);
 }
 
+// Before Linux 6.5, sendfile to a dual-stack socket ends the datagram after its first page.
+bool kernel_takes_pages() {
+  utsname system{};
+  return uname(&system) == 0 && strverscmp(system.release, "6.5") >= 0;
+}
+
 }  // namespace
 
 bool PageLender::send(int socket, const Route& route, std::span<const std::byte> bytes,
@@ -57,6 +65,8 @@ bool PageLender::send(int socket, const Route& route, std::span<const std::byte>
 }
 
 bool PageLender::open() {
+  broken_ = !kernel_takes_pages();
+  if (broken_) return false;
   try {
     Fd file = make_shared_file("uroce-wire", uint64_t{kLoans} * kLoanSize);
     pages_ = Mapping::shared(file.get(), size_t{kLoans} * kLoanSize);
