@@ -3,7 +3,7 @@ import json
 import re
 import socket
 
-from harness import command, netns, nodes
+from harness import command, netns, nodes, packets
 from harness.process import wait_until
 
 PINGPONG = ["ibv_rc_pingpong", "-g", 1]
@@ -61,7 +61,7 @@ def test_stat_shows_peers_links_and_rates(pair):
     watch = ("uroce", "stat", "--interval", "20ms", "--count", 2)
     wait_until(lambda: [json.loads(line)["rates"][counter] > 0 for line in host.run(
         *watch, "--json").stdout.splitlines()] == [True, True], "a rate")
-    wait_until(lambda: "Rates" in host.run(*watch).stdout, "a rate")
+    wait_until(lambda: "Rates" in host.run(*watch, "--watch").stdout, "a rate")
 
 
 def test_stat_keeps_the_totals_of_programs_that_have_ended(pair):
@@ -189,6 +189,12 @@ def test_doctor_on_a_sound_host(host):
 def test_doctor_says_how_to_raise_a_small_mtu(make_pair):
     process = make_pair("ipv4").server.host.run("uroce", "doctor", "--netdev", "net0")
     assert findings(process)["MTU"] == "warn" and "ip link set net0 mtu 4200" in process.stdout
+
+
+def test_doctor_says_how_to_raise_small_socket_buffers(host):
+    packets.cap_socket_buffers(host)
+    process = host.run("uroce", "doctor")
+    assert findings(process)["socket buffers"] == "warn" and "net.core.rmem_max=" in process.stdout
 
 
 def test_doctor_warns_of_a_busy_port(host):
