@@ -34,13 +34,10 @@ INTERPOSE(int, ioctl, (int fd, unsigned long request, ...)) {
   va_end(rest);
 
   struct claim claim;
-  if (request != FIONBIO && request != FIOCLEX && request != FIONCLEX && check_claim(fd, &claim)) {
-    if (claim.ops->ioctl != NULL) return claim.ops->ioctl(claim.cookie, fd, request, argument);
-    /* An emulator answers ENOSYS, and libibverbs would not fall back to sysfs. */
-    if (request == RDMA_VERBS_IOCTL) {
-      errno = ENOTTY;
-      return -1;
-    }
+  /* An emulator answers ENOSYS, and libibverbs would not fall back to sysfs. */
+  if (request == RDMA_VERBS_IOCTL && check_claim(fd, &claim)) {
+    errno = ENOTTY;
+    return -1;
   }
   return NEXT(ioctl)(fd, request, argument);
 }

@@ -12,18 +12,16 @@ extern "C" {
 struct uroce_fd_ops {
   /* May be null. */
   ssize_t (*write)(void* cookie, int fd, const void* bytes, size_t size);
-  /* May be null. FIONBIO, FIOCLEX and FIONCLEX always reach the real descriptor; if this is null,
-   * so does all else, and RDMA_VERBS_IOCTL fails with ENOTTY. */
-  int (*ioctl)(void* cookie, int fd, unsigned long request, void* argument);
   /* May be null. The claim has ended because the application is closing the descriptor, or has
    * closed it behind libc's back. Must not use or close `fd`. Called only in the process that made
    * the claim, not in the child of a fork. */
   void (*closed)(void* cookie, int fd);
 };
 
-/* Sends calls on `fd` to `ops`, and makes fstat show a character device. Null `ops` ends the claim
- * and calls `closed` only if `fd` turns out to be closed already. `ops` must stay mapped:
- * link with -z nodelete. Returns 0 or an errno. Find it with dlsym(RTLD_DEFAULT, UROCE_CLAIM). */
+/* Sends writes on `fd` to `ops`, fails RDMA_VERBS_IOCTL with ENOTTY, and makes fstat show a
+ * character device. Null `ops` ends the claim, and calls `closed` only if `fd` turns out to be
+ * closed already. `ops` must stay mapped: link with -z nodelete. Returns 0 or an errno. Find it
+ * with dlsym(RTLD_DEFAULT, UROCE_CLAIM). */
 typedef int uroce_claim_fn(int fd, const struct uroce_fd_ops* ops, void* cookie);
 #define UROCE_CLAIM "uroce_preload_claim"
 
