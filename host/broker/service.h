@@ -68,8 +68,7 @@ class Service {
  public:
   virtual ~Service() = default;
 
-  // Takes over a connection from connect_broker(Role::kCm, settings). `settings.directory` is
-  // empty.
+  // Takes over a connection whose client has greeted as Role::kCm. `settings.directory` is empty.
   virtual void accept(Fd connection, pid_t pid, const Settings& settings) = 0;
   // A datagram of at least 12 bytes whose BTH names QP1. Nothing else in it has been checked.
   virtual void receive(const Datagram& datagram) = 0;

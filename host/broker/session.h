@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "host/broker/broker.h"
-#include "host/client/connect.h"
 
 namespace uroce::host {
 

@@ -114,8 +114,4 @@ Message Connection::call(Kind kind, const Writer& body, std::initializer_list<in
   throw Error(reply.error, cause);
 }
 
-Fd connect_broker(Role role, const Settings& settings) {
-  return std::move(Connection::open(role, settings).socket());
-}
-
 }  // namespace uroce::host

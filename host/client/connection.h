@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "common/error.h"
-#include "host/client/connect.h"
+#include "host/client/settings.h"
 #include "host/protocol/message.h"
 
 namespace uroce::host {

@@ -18,6 +18,12 @@ constexpr std::string_view kBrokerName = "broker";
 constexpr int kBrokerListenerFd = 3;
 constexpr uint64_t kProtocolVersion = 1;
 
+enum class Role : uint32_t {
+  kDevice = 1,
+  kCm,    // the connection is handed to the connection manager, which has its own messages
+  kTool,  // the command, or the shim
+};
+
 // What a request carries -> what its reply does. Descriptors are in brackets.
 enum class Kind : uint32_t {
   // version, role, whether it knew an earlier broker, settings -> nothing

@@ -7,7 +7,6 @@
 
 #include "common/error.h"
 #include "host/broker/broker.h"
-#include "host/client/connect.h"
 
 namespace uroce::host {
 namespace {

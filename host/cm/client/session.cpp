@@ -33,7 +33,7 @@ bool await(int socket, short events, milliseconds limit) {
 
 Session::Session(host::Settings settings)
     : settings_(std::move(settings)), client_(*this, make_seed()) {
-  owner_ = host::connect_broker(host::Role::kCm, settings_);
+  owner_ = std::move(host::Connection::open(host::Role::kCm, settings_).socket());
   socket_ = KnownSocket(owner_.get());
   const SignalsBlocked blocked;
   std::thread([this] { run(); }).detach();
