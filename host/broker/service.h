@@ -1,8 +1,6 @@
 // How the connection manager plugs into the broker. All calls are on the broker's one thread.
 #pragma once
 
-#include <sys/types.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -69,7 +67,7 @@ class Service {
   virtual ~Service() = default;
 
   // Takes over a connection whose client has greeted as Role::kCm. `settings.directory` is empty.
-  virtual void accept(Fd connection, pid_t pid, const Settings& settings) = 0;
+  virtual void accept(Fd connection, const Settings& settings) = 0;
   // A datagram of at least 12 bytes whose BTH names QP1. Nothing else in it has been checked.
   virtual void receive(const Datagram& datagram) = 0;
   // An address, an MTU or the state of a link may have changed.

@@ -63,7 +63,7 @@ void Session::serve() {
 void Session::hand_to_connection_manager() {
   const auto self = broker_.sessions_.extract(this);
   watch_.reset();
-  broker_.connection_manager_->accept(std::move(socket_), pid_, settings_);
+  broker_.connection_manager_->accept(std::move(socket_), settings_);
 }
 
 std::optional<Message> Session::handle(Message& request) {

@@ -14,7 +14,7 @@ namespace {
 // The connection manager has fuzzers of its own, and would open any file named for a capture.
 struct NoService final : Service {
   static std::unique_ptr<Service> make(Facilities&) { return std::make_unique<NoService>(); }
-  void accept(Fd, pid_t, const Settings&) override {}
+  void accept(Fd, const Settings&) override {}
   void receive(const Datagram&) override {}
   void network_changed() override {}
   bool busy() const override { return false; }

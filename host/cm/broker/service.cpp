@@ -30,7 +30,7 @@ class Service final : public host::Service, private Switchboard::Links, private 
   explicit Service(host::Facilities& facilities)
       : facilities_(facilities), switchboard_(*this, *this, counters_, make_seed()) {}
 
-  void accept(Fd connection, pid_t pid, const host::Settings& settings) override;
+  void accept(Fd connection, const host::Settings& settings) override;
   void receive(const host::Datagram& datagram) override;
   void network_changed() override;
   bool busy() const override { return !processes_.empty(); }
@@ -81,7 +81,7 @@ class Service final : public host::Service, private Switchboard::Links, private 
   uint16_t identification_ = 0;
 };
 
-void Service::accept(Fd connection, pid_t /*pid*/, const host::Settings& settings) {
+void Service::accept(Fd connection, const host::Settings& settings) {
   Process process{.socket = std::move(connection), .netdevs = settings.netdevs};
   process.capture_path = settings.options.capture;
   process.capture = open_capture(process.capture_path);
