@@ -38,3 +38,11 @@ function(uroce_build_as_one target)
   # include stores to lines that another core holds.
   target_compile_options(${target} PRIVATE -fno-tree-slp-vectorize)
 endfunction()
+
+# Puts a target among the files that only uroce itself loads or runs.
+function(uroce_private target)
+  set(directory ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/uroce)
+  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${directory}
+                                             RUNTIME_OUTPUT_DIRECTORY ${directory})
+  install(TARGETS ${target} DESTINATION ${CMAKE_INSTALL_LIBDIR}/uroce)
+endfunction()

@@ -1,13 +1,5 @@
 pkg_check_modules(NETLINK REQUIRED IMPORTED_TARGET libnl-route-3.0)
 
-# Puts a target among the files that only uroce itself loads or runs.
-function(uroce_private target)
-  set(directory ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/uroce)
-  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${directory}
-                                             RUNTIME_OUTPUT_DIRECTORY ${directory})
-  install(TARGETS ${target} DESTINATION ${CMAKE_INSTALL_LIBDIR}/uroce)
-endfunction()
-
 add_library(uroce_host_client STATIC
   client/client.cpp client/connection.cpp client/quantities.cpp client/settings.cpp client/spawn.cpp
   protocol/body.cpp protocol/census.cpp protocol/message.cpp protocol/multicast_table.cpp
