@@ -40,7 +40,7 @@ T checked(T result, std::string_view action) {
   return result;
 }
 
-// Writes "uroce: MESSAGE" to standard error as one line. Keeps errno.
+// Writes "uroce: MESSAGE" to standard error as one line. Keeps errno, and raises no SIGPIPE.
 void say(std::string_view message) noexcept;
 
 // The same, unless this process has already said these words.

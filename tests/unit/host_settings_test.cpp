@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <map>
 
 #include "common/error.h"
@@ -9,6 +11,18 @@
 
 namespace uroce::host {
 namespace {
+
+TEST(Messages, OneThatNobodyReadsRaisesNoSignal) {
+  const auto say_into_a_broken_pipe = [] {
+    int ends[2];
+    if (pipe(ends) != 0 || dup2(ends[1], STDERR_FILENO) < 0) _exit(1);
+    close(ends[0]);
+    std::signal(SIGPIPE, SIG_DFL);
+    say("unheard");
+    _exit(0);
+  };
+  EXPECT_EXIT(say_into_a_broken_pipe(), testing::ExitedWithCode(0), "");
+}
 
 TEST(Quantities, SpellingsOfAChanceAgree) {
   for (const char* text : {"1%", "1 %", " 1.0% ", "0.01", ".01", "1e-2"}) {
