@@ -26,13 +26,16 @@ void remove_tree(const std::string& path) {
   nftw64(path.c_str(), remove_one, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
+bool is_ours_and_present(const Fd& directory) {
+  struct stat64 state {};
+  return fstat64(directory.get(), &state) == 0 && state.st_uid == geteuid() && state.st_nlink > 0;
+}
+
 // Empty if the directory is in use, is gone, or is not this user's.
 Fd lock_directory(const std::string& path) {
   Fd directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  struct stat64 state {};
-  const bool ours = directory && flock(directory.get(), LOCK_EX | LOCK_NB) == 0 &&
-                    fstat64(directory.get(), &state) == 0 && state.st_uid == geteuid() &&
-                    state.st_nlink > 0;
+  const bool ours =
+      directory && flock(directory.get(), LOCK_EX | LOCK_NB) == 0 && is_ours_and_present(directory);
   return ours ? std::move(directory) : Fd();
 }
 
@@ -54,7 +57,10 @@ View::View(const std::string& parent, const Tree& tree) {
   }
 }
 
-View::~View() { remove_tree(path_); }
+// Once a cleaner has removed it, any user may put something else under its name.
+View::~View() {
+  if (is_ours_and_present(directory_)) remove_tree(path_);
+}
 
 std::unique_ptr<View> View::make(const Tree& tree) {
   std::string causes;

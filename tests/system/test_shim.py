@@ -2,6 +2,7 @@
 import os
 import re
 import resource
+import signal
 
 import pytest
 
@@ -145,6 +146,15 @@ def test_a_full_dev_shm(host, node, state):
     assert view.startswith("/tmp/")
     wait_until(lambda: not command.leftovers(host), "everything to go")
     assert not os.path.exists(view)
+
+
+def test_what_has_taken_the_name_of_a_view_is_left_alone(host, node):
+    command.keep_broker(node)
+    view = node.run("env", "--chdir", DEVICE, "pwd").stdout.strip().removesuffix(DEVICE)
+    assert view.startswith("/dev/shm/uroce-view-")
+    host.run("sh", "-ec", 'rm -r "$0"; mkdir "$0"; touch "$0/kept"', view)
+    command.kill_broker(host, signal.SIGTERM)
+    assert host.run("ls", view).stdout == "kept\n"
 
 
 def test_a_broker_with_other_mounts_is_still_of_use(host, node):
