@@ -42,7 +42,9 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
 
 void add_netdev(CLI::App& command, host::Settings& settings, const std::string& help) {
   add_value(command, "--netdev", "IF", help + "; may be repeated", [&](const std::string& names) {
-    if (names.empty()) fail(EINVAL, "--netdev takes the name of an interface");
+    if (names.find_first_not_of(',') == std::string::npos) {
+      fail(EINVAL, "--netdev takes the name of an interface");
+    }
     settings.add_netdevs(names);
   });
 }

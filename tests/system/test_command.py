@@ -46,6 +46,7 @@ def test_the_command_inherits_nothing_of_ours(host, node):
     (["run"], 2, "name a command"),
     (["run", "--netdev", "nope", "true"], 125, "no interface 'nope'; give --netdev one of: lo"),
     (["run", "--netdev", "", "true"], 2, "--netdev takes"),
+    (["run", "--netdev", ",", "true"], 2, "--netdev takes"),
     (["run", "--netdev", ",".join("abcdefghijklmnopq"), "true"], 2, "at most 16"),
     (["run", "--loss", "5", "true"], 2, "--loss takes a percentage"),
     (["run", "--reorder=-1%", "true"], 2, "--reorder takes a percentage"),
