@@ -26,6 +26,16 @@ def test_status_and_arguments_pass_through(host):
         assert printed.splitlines() == words
 
 
+@pytest.mark.parametrize("options", [
+    ["--netdev", "lo", "--loss", "1%", "--delay", "50us", "--"],
+    ["--netdev=lo", "--loss=0.01", "--delay=0.05ms"],
+    ["--delay", "50 us", "--loss", "1 %", "--netdev", "lo"]])
+def test_spellings_of_the_options_agree(host, options):
+    printed = host.run("uroce", "run", *options, "printenv", "UROCE_NETDEVS", "UROCE_LOSS",
+                       "UROCE_DELAY").stdout
+    assert printed.split() == ["lo", "0.01", "50000ns"]
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGUSR1, signal.SIGKILL])
 def test_signals_pass_through_and_nothing_is_left(host, node, number):
     process = command.keep_broker(node)
