@@ -26,9 +26,14 @@ class Death : public VerbsTest {
       if (settings.requester) play(survivor);
       if (responder_turn()) end(child);
       if (round == 0) await([&] { return is_rid_of_peers(); });
-      if (round == 0) descriptors_ = open_descriptors().size() - 1;
+      if (round == 0) descriptors_ = count_descriptors() - 1;
     }
-    await([&] { return is_rid_of_peers() && open_descriptors().size() <= descriptors_; });
+    await([&] { return is_rid_of_peers() && count_descriptors() <= descriptors_; });
+  }
+
+  // A lane makes one file for bulk packets, whenever it first sends any.
+  static size_t count_descriptors() {
+    return open_descriptors().size() - count_mappings("uroce-wire");
   }
 
   static bool is_rid_of_peers() {
@@ -37,6 +42,10 @@ class Death : public VerbsTest {
 
   // The victim is passive, polls or sends too, and its memory is ordinary or mappable.
   static void be_struck(Session& session, int round) {
+    // It is for the heir, and may come before the exec has.
+    sigset_t term{};
+    sigaddset(&term, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &term, nullptr);
     Traffic traffic(session, kImpatient, round % 2 == 1);
     for (bool is_active = round % 3 == 2;;) {
       traffic.receive();

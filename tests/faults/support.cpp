@@ -137,11 +137,7 @@ int status_of(pid_t child) {
 void prepare_heir(const ibv_mr& region) {
   std::snprintf(heir_variable, sizeof heir_variable, "FAULT_HEIR=%p %zu", region.addr,
                 region.length);
-  // A SIGTERM that comes early must wait for the heir's handler.
-  struct sigaction action {};
-  action.sa_handler = exec_heir;
-  sigaddset(&action.sa_mask, SIGTERM);
-  sigaction(SIGUSR1, &action, nullptr);
+  signal(SIGUSR1, exec_heir);
 }
 
 std::vector<int> open_descriptors() {

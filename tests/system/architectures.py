@@ -55,7 +55,7 @@ def test_descriptors_and_packets_have_the_same_bytes(make_host, other):
 
 
 def test_verbs(mixed):
-    verbs.run_cases(mixed, os.environ.get("UROCE_CASES", ":".join(CASES)).split(":"))
+    verbs.run_cases(mixed, CASES)
 
 
 def test_a_connection_through_the_manager(mixed):
