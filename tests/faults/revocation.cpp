@@ -1,6 +1,25 @@
 // Once the verb that withdraws access has returned, nothing more lands, whatever has become of the
 // process that was copying. Each round the requester forks a new one.
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
 #include "tests/faults/support.h"
+
+namespace {
+volatile sig_atomic_t must_stall = 0;
+}
+
+// A signal almost never comes between a copy's last check and its system call, so on SIGUSR2 the
+// next copy waits just there.
+extern "C" [[gnu::visibility("default")]] ssize_t process_vm_writev(pid_t pid, const iovec* local,
+                                                                    unsigned long pieces,
+                                                                    const iovec* remote,
+                                                                    unsigned long ranges,
+                                                                    unsigned long flags) noexcept {
+  if (must_stall != 0) usleep(30'000);
+  must_stall = 0;
+  return syscall(SYS_process_vm_writev, pid, local, pieces, remote, ranges, flags);
+}
 
 namespace verbs_test {
 namespace {
@@ -16,6 +35,7 @@ class Revocation : public VerbsTest {
     Buffer& source = session.make_buffer(size_of(mappable));
     source.fill();
     prepare_heir(*source.mr);
+    signal(SIGUSR2, [](int) { must_stall = 1; });
     const Qp qp = session.connect({}, {.timeout = 13, .retries = 0});
     const Remote target = session.exchange(Remote{static_cast<uint64_t>(getpid())});
     do {
@@ -42,11 +62,12 @@ class Revocation : public VerbsTest {
       if (!polls || !qp.recv_cq.is_empty()) usleep(100);
     }
     kill(copier, signal);
+    if (signal == SIGUSR2) usleep(5000);
     revoke(session, qp, region);
     bytes[last] = 0;
     std::memset(bytes, 0, last);
     kill(copier, SIGCONT);
-    if (signal == 0 || signal == SIGSTOP) session.meet();
+    if (signal != SIGKILL && signal != SIGUSR1) session.meet();
     EXPECT_TRUE(bytes[0] == 0 && std::memcmp(bytes, bytes + 1, last) == 0) << "after " << signal;
     session.close();
   }
@@ -54,7 +75,7 @@ class Revocation : public VerbsTest {
   void check(const Revoke& revoke) {
     for (int round = 0; round < rounds() && !HasFailure(); ++round) {
       const bool mappable = round % 2 == 0;
-      const int signal = std::array{SIGSTOP, 0, SIGUSR1, SIGSTOP, SIGKILL}[round / 2 % 5];
+      const int signal = std::array{SIGSTOP, 0, SIGUSR1, SIGUSR2, SIGKILL}[round / 2 % 5];
       Channel channel = another_channel();
       const auto copy = [&] {
         Session session(settings, channel);
