@@ -8,6 +8,7 @@ namespace uroce::bench {
 // Millions of sends a second, of `size` bytes, through one API: streams.cpp.
 double rate_classic(uint32_t size);
 double rate_inline(uint32_t size);
+double rate_immediate(uint32_t size);
 double rate_gather(uint32_t size);
 double rate_wr(uint32_t size);
 double rate_extended_cq(uint32_t size);
@@ -17,6 +18,19 @@ double rate_over_qps(uint32_t qps);
 double rate_with_mrs(uint32_t mrs);
 double rate_in_threads(uint32_t threads);
 double rate_all_to_all(uint32_t processes);
+
+// Millions of requests a second, to a passive target: features.cpp.
+double write_plain(uint32_t size);
+double write_timestamped(uint32_t size);
+double write_to_window(uint32_t size);
+double write_on_demand(uint32_t size);
+double write_to_device_memory(uint32_t size);
+double write_from_null_mr(uint32_t size);
+double write_moderated(uint32_t size);
+double write_atomically(uint32_t size);
+double flush_range(uint32_t size);
+double bind_and_invalidate(uint32_t size);
+double datagrams(uint32_t is_multicast);
 
 // Microseconds, on memory from urocedv_alloc_buf: costs.cpp.
 double mapped_write_latency(uint32_t size);

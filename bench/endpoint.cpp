@@ -53,6 +53,7 @@ ibv_context* open_device() {
 Endpoint::Endpoint(const Shape& shape)
     : context(open_device()), pd(made(ibv_alloc_pd(context), "ibv_alloc_pd")) {
   ibv_cq_init_attr_ex cq_attr{.cqe = std::min(2 * shape.qps * shape.depth, 4096U)};
+  if (shape.timestamps) cq_attr.wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
   cq_ex = made(ibv_create_cq_ex(context, &cq_attr), "ibv_create_cq_ex");
   cq = ibv_cq_ex_to_cq(cq_ex);
   void* memory = shape.mappable ? urocedv_alloc_buf(context, kBufferSize)
@@ -63,7 +64,7 @@ Endpoint::Endpoint(const Shape& shape)
     ibv_qp_init_attr_ex attr{.send_cq = cq,
                              .recv_cq = cq,
                              .cap = {shape.depth, shape.depth, kGather, 1, 64},
-                             .qp_type = IBV_QPT_RC,
+                             .qp_type = shape.type,
                              .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
                              .pd = pd,
                              .send_ops_flags = IBV_QP_EX_WITH_SEND};

@@ -23,6 +23,8 @@ struct Shape {
   uint32_t qps = 1;
   uint32_t depth = 128;  // of each queue
   bool mappable = false;
+  bool timestamps = false;
+  ibv_qp_type type = IBV_QPT_RC;
 };
 
 // It lasts until the process ends.

@@ -108,9 +108,24 @@ def breadth() -> Iterator[Row]:
         yield beside_rc(f"veth {verb} rate, 300,000 B, passive target", f"ib_{verb}_bw", 300000,
                         1500, setting=VETH, plain="ib_send_bw")
     for name, api in (("inline", "inline"), ("gather list of 4", "gather"), ("`ibv_wr_*`", "wr"),
-                      ("extended CQ", "extended_cq"), ("direct verbs", "direct")):
+                      ("extended CQ", "extended_cq"), ("direct verbs", "direct"),
+                      ("immediate data", "immediate")):
         yield Row("breadth", f"{name} rate, 52 B", "M/s", case(f"rate_{api}", 52),
                   "RC send", case("rate_classic", 52), 1 / 1.5)
+    for name, feature, size in (
+            ("write to a window", "write_to_window", 52),
+            ("write to an on-demand MR", "write_on_demand", 52),
+            ("write to device memory", "write_to_device_memory", 52),
+            ("write from the null MR", "write_from_null_mr", 52),
+            ("write with timestamps", "write_timestamped", 52),
+            ("write with a moderated CQ", "write_moderated", 52),
+            ("atomic write", "write_atomically", 8), ("flush", "flush_range", 8),
+            ("bind or invalidate", "bind_and_invalidate", 8)):
+        yield Row("breadth", f"{name}, rate", "M/s", case(feature, size),
+                  "RC write", case("write_plain", size), 1 / 1.5)
+    yield Row("breadth", "multicast rate, 100 B", "M/s", case("datagrams", 1),
+              "UD", case("datagrams", 0), 1 / 1.5)
+    yield beside_rc("veth UD rate, 100 B", "ib_send_bw", 100, 50000, "-c UD", VETH)
 
 
 def scale() -> Iterator[Row]:

@@ -20,7 +20,8 @@ struct Classic {
   Classic(const Endpoint& endpoint, uint32_t length) : own(endpoint), size(length) {}
 
   void post(uint32_t qp) const { post_list(qp, 1, 0); }
-  void post_list(uint32_t qp, int pieces, unsigned flags) const {
+  void post_list(uint32_t qp, int pieces, unsigned flags,
+                 ibv_wr_opcode opcode = IBV_WR_SEND) const {
     ibv_sge list[Endpoint::kGather];
     for (int i = 0; i < pieces; ++i) {
       const uint32_t length = size / pieces + (i == 0 ? size % pieces : 0);
@@ -31,7 +32,8 @@ struct Classic {
     wr.next = nullptr;
     wr.sg_list = list;
     wr.num_sge = pieces;
-    wr.opcode = IBV_WR_SEND;
+    wr.opcode = opcode;
+    wr.imm_data = 0;
     wr.send_flags = IBV_SEND_SIGNALED | flags;
     ibv_send_wr* bad = nullptr;
     require(ibv_post_send(own.qps[qp], &wr, &bad) == 0, "ibv_post_send");
@@ -52,6 +54,11 @@ struct Classic {
 struct Inline : Classic {
   using Classic::Classic;
   void post(uint32_t qp) const { post_list(qp, 1, IBV_SEND_INLINE); }
+};
+
+struct Immediate : Classic {
+  using Classic::Classic;
+  void post(uint32_t qp) const { post_list(qp, 1, 0, IBV_WR_SEND_WITH_IMM); }
 };
 
 struct Gather : Classic {
@@ -168,6 +175,7 @@ double stream(uint32_t size, uint32_t qps = 1, uint32_t mrs = 0) {
 
 double rate_classic(uint32_t size) { return stream<Classic>(size); }
 double rate_inline(uint32_t size) { return stream<Inline>(size); }
+double rate_immediate(uint32_t size) { return stream<Immediate>(size); }
 double rate_gather(uint32_t size) { return stream<Gather>(size); }
 double rate_wr(uint32_t size) { return stream<Builder>(size); }
 double rate_extended_cq(uint32_t size) { return stream<ExtendedCq>(size); }
