@@ -47,6 +47,7 @@ constexpr uint32_t kQpsPerSlot = 1U << kSlotShift;
 constexpr Slot slot_of(Qpn number) { return Slot{(raw(number) & kMask24) >> kSlotShift}; }
 constexpr uint32_t index_of(Qpn number) { return raw(number) % kQpsPerSlot; }
 
+constexpr uint32_t kFlowLabelMask = 0xfffff;
 constexpr uint16_t kRocePort = 4791;
 
 }  // namespace uroce

@@ -46,8 +46,8 @@ class Host {
   // Whether `gid` is an address of this network namespace.
   virtual bool is_local(const Gid& gid) = 0;
 
-  // Reports a lane that this process has opened. `directory` stays open for as long as the host.
-  virtual void add_lane(Slot slot, int directory) = 0;
+  // Reports the process's directory, which stays open for as long as the host.
+  virtual void announce(int directory) = 0;
   // A non-blocking dual-stack UDP socket on the port's interface. It is bound to port 4791 and
   // gets the packets whose QP number (SRQ number, for XRC requests) is in `slot`.
   virtual Fd open_wire(uint32_t port, Slot slot) = 0;

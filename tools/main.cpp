@@ -108,6 +108,7 @@ void add_stat(CLI::App& app, StatOptions& options) {
   add_value(command, "--interval", "TIME", "Watch, this often; 1s by default",
             [&](const std::string& text) {
               options.interval = host::parse_duration("--interval", text, 3600 * kSecond, kSecond);
+              if (options.interval == 0) fail(EINVAL, "--interval takes a time above 0");
               options.watch = true;
             });
   add_value(command, "--count", "N", "Watch, and stop after this many reports",

@@ -4,7 +4,6 @@
 
 #include "common/error.h"
 #include "device/limits.h"
-#include "device/wire/ip_headers.h"
 
 namespace uroce::device {
 

@@ -50,7 +50,7 @@ void Engine::abandon() noexcept {
 Lane& Engine::add_lane() {
   const uint32_t index = lane_count();
   auto lane = std::make_unique<Lane>(*this, index);
-  host->add_lane(lane->shm.slot(), directory.fd());
+  if (index == 0) host->announce(directory.fd());
   // It joins the caller's Pause.
   lane->lock.lock();
   lanes_[index] = std::move(lane);

@@ -9,7 +9,6 @@
 namespace uroce::device {
 
 constexpr size_t kMaxIpHeaders = 48;
-constexpr uint32_t kFlowLabelMask = 0xfffff;
 
 struct IpFields {
   uint16_t source_port = kRocePort;

@@ -28,7 +28,7 @@ class Client final : public device::Host {
   const std::vector<device::Port>& ports() const override { return topology_.ports; }
   bool is_local(const Gid& gid) override { return topology_.is_local(gid); }
 
-  void add_lane(Slot slot, int directory) override;
+  void announce(int directory) override;
   Fd open_wire(uint32_t port, Slot slot) override;
   void join(const Gid& group, Slot slot) override;
   void leave(const Gid& group, Slot slot) override;
@@ -157,9 +157,8 @@ Message Client::call(Kind kind, const Writer& body, std::initializer_list<int> f
   });
 }
 
-// All of a process's lanes are in one directory.
-void Client::add_lane(Slot /*slot*/, int directory) {
-  if (directory != directory_) call(Kind::kDirectory, {}, {directory});
+void Client::announce(int directory) {
+  call(Kind::kDirectory, {}, {directory});
   directory_ = directory;
 }
 

@@ -6,7 +6,6 @@
 namespace uroce::provider {
 namespace {
 
-constexpr uint32_t kFlowLabelMask = 0xfffff;
 constexpr uint8_t kServiceLevelMask = 0xf;
 
 ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* attr) {

@@ -133,7 +133,11 @@ int rereg_mr(ibv_mr* handle, int flags, ibv_pd* pd, void* address, size_t length
     device::Region region = mr.region;
     region.pd = domain.number;
     if ((flags & IBV_REREG_MR_CHANGE_ACCESS) != 0) region.access = checked_access(access);
-    if (moves) locate(region, address, length, reinterpret_cast<uintptr_t>(address));
+    if (moves) {
+      locate(region, address, length, reinterpret_cast<uintptr_t>(address));
+    } else if (((region.access ^ mr.region.access) & IBV_ACCESS_ZERO_BASED) != 0) {
+      locate(region, region.memory, region.length, reinterpret_cast<uintptr_t>(region.memory));
+    }
     check_memory(region);
     context.nic().change_region(Key{mr.lkey}, region);
 

@@ -66,6 +66,7 @@ def test_the_command_inherits_nothing_of_ours(host, node):
     (["run", "--lose", "1%", "true"], 2, "--lose"),
     (["run", "--loss"], 2, "--loss"),
     (["env", "--format", "csv"], 2, "--format takes sh, docker or plain"),
+    (["stat", "--interval", "0"], 2, "--interval takes a time above 0"),
     (["stat", "--interval", "soon"], 2, "--interval takes a time"),
     (["link", "sideways"], 2, "link takes down or up"),
     (["link", "down"], 1, "no program"),

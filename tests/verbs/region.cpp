@@ -62,6 +62,13 @@ TEST_F(Region, ReregisteredWithOtherRightsOrPd) {
   expect_refused(exchange({address_of(plain.data), mr->rkey}));
 }
 
+TEST_F(Region, ReregisteredAsZeroBased) {
+  ibv_mr* mr = make_mr(plain.data, kSize, kFullAccess);
+  ok(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
+                  kFullAccess | IBV_ACCESS_ZERO_BASED));
+  check(mr, 0, plain);
+}
+
 TEST_F(Region, ReregisteredElsewhere) {
   Buffer& elsewhere = make_memory(kSize);
   ibv_mr* mr = make_mr(plain.data, kSize, kFullAccess);
