@@ -18,6 +18,7 @@ class BiasedLock {
     Guard(const Guard&) = delete;
     Guard& operator=(const Guard&) = delete;
     ~Guard() { lock_.leave(inside_); }
+    bool is_biased() const { return inside_ != nullptr; }
 
    private:
     BiasedLock& lock_;

@@ -100,6 +100,10 @@ bool Lane::poll() {
   polls_.store(count, std::memory_order_relaxed);
   completions_at_poll_ = completions;
   const bool driven = is_driven();
+  // Without a bias, other threads are using the lane, and may be watching another of its CQs.
+  std::optional<Hold> hold;
+  if (!guard.is_biased()) [[unlikely]]
+    hold.emplace(*this);
   const bool moved = run_once(driven, driven ? Flush::kReceived : Flush::kAll);
   if (count % kPollsPerClock == 0) [[unlikely]]
     check_clock();
