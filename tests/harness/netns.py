@@ -76,7 +76,9 @@ class Host:
     def start(self, *argv: object, uid: int = USER.pw_uid,
               env: Mapping[str, str] | None = None) -> LocalProcess:
         """Starts a command, as an ordinary user unless `uid` says otherwise."""
-        launcher = ["nsenter", f"--target={self.pid}", "--net", "--mount", "--uts", "--ipc",
+        # A shell's background job ignores SIGINT, and so would all that it starts.
+        launcher = ["env", "--default-signal",
+                    "nsenter", f"--target={self.pid}", "--net", "--mount", "--uts", "--ipc",
                     f"--wdns={self.directory}", f"--setuid={uid}", f"--setgid={uid}", "--"]
         process = LocalProcess([str(word) for word in argv], self._logs / str(len(self.processes)),
                                launcher, {**self.env, **(env or {})})

@@ -70,7 +70,8 @@ class Guest:
             "-virtfs", f"{share},path=/,mount_tag=root,readonly=on",
             "-virtfs", f"{share},path={self._jobs},mount_tag=jobs",
             "-netdev", f"tap,id=net,ifname={netns.NETDEV},script=no,downscript=no",
-            "-device", "virtio-net-pci,netdev=net,romfile=", uid=0)
+            # With no receive filter: the guest updates one only some time after it joins a group.
+            "-device", "virtio-net-pci,netdev=net,romfile=,ctrl_rx=off,ctrl_rx_extra=off", uid=0)
 
     def _ip(self, *commands: str) -> None:
         self.start("sh", "-c", 'printf "%s\\n" "$@" | ip -batch -', "sh", *commands).wait()

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include <arpa/inet.h>
 #include <iostream>
@@ -89,8 +90,11 @@ class Probe final : public device::Host::Listener {
   // ones the host leaves alone, when it is called and then destroyed.
   std::string steal() {
     constexpr int kCount = 32;
-    closefrom(3);
-    for (int i = 0; i < kCount; ++i) open("/dev/null", O_RDONLY);
+    // The shim keeps our descriptors from libc's calls, and puts them from here up.
+    constexpr int kFirst = 512;
+    syscall(SYS_close_range, 3, ~0U, 0);
+    const int file = open("/dev/null", O_RDONLY);
+    for (int i = 0; i < kCount; ++i) fcntl(file, F_DUPFD, kFirst);
     std::string result;
     try {
       host_->join(to_gid("ff0e::1"), Slot{1});
@@ -99,7 +103,8 @@ class Probe final : public device::Host::Listener {
     }
     host_ = host::open_host(host::Settings::from_environment());
     int kept = 0;
-    for (int fd = 3; fd < 3 + kCount; ++fd) kept += static_cast<int>(fcntl(fd, F_GETFD) == 0);
+    for (int fd = kFirst; fd < kFirst + kCount; ++fd)
+      kept += static_cast<int>(fcntl(fd, F_GETFD) == 0);
     return result + std::to_string(kept);
   }
 
