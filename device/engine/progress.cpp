@@ -3,7 +3,6 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
-#include <future>
 
 #include "common/error.h"
 #include "common/signals_blocked.h"
@@ -37,14 +36,9 @@ void ask_for_short_slices() {
 
 Progress::Progress(Engine& engine) : engine_(engine) {
   const SignalsBlocked blocked;
-  std::promise<pid_t> started;
-  std::future<pid_t> id = started.get_future();
-  thread_ = std::thread([this, promise = std::move(started)]() mutable {
-    promise.set_value(gettid());
-    run();
-  });
-  // A peer that finds no thread gives up direct copies for good.
-  engine_.directory.layout().thread.store(id.get());
+  thread_ = std::thread([this] { run(); });
+  // A peer that finds no thread in the directory gives up direct copies for good.
+  started_.wait();
 }
 
 Progress::~Progress() {
@@ -55,6 +49,8 @@ Progress::~Progress() {
 
 void Progress::run() {
   pthread_setname_np(pthread_self(), "uroce");
+  engine_.directory.layout().thread.store(gettid());
+  started_.count_down();
   ask_for_short_slices();
   while (!stopping_) {
     try {

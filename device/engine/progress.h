@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include <atomic>
+#include <latch>
 #include <thread>
 #include <vector>
 
@@ -36,6 +37,7 @@ class Progress {
   uint32_t spin_penalty_ = 0;
   bool has_completed_ = false;
   bool is_busy_ = false;
+  std::latch started_{1};
   std::thread thread_;
 };
 
