@@ -120,7 +120,7 @@ double register_mebibytes(uint32_t count) {
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   require(memory != MAP_FAILED, "mmap");
   return 1e6 * time_each(9, [&] {
-           require(ibv_reg_mr(own.pd, memory, size, IBV_ACCESS_LOCAL_WRITE) != nullptr,
+           require(ibv_reg_mr(own.pd, memory, size, +IBV_ACCESS_LOCAL_WRITE) != nullptr,
                    "ibv_reg_mr");
          });
 }

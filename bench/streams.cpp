@@ -134,7 +134,8 @@ void exchange(Api& api, uint32_t qps, uint32_t sends, uint32_t receives) {
   uint32_t posted = 0;
   uint32_t completed = 0;
   uint32_t received = 0;
-  for (uint32_t qp = 0; completed < sends || received < receives;) {
+  uint32_t qp = 0;
+  while (completed < sends || received < receives) {
     for (; posted < sends && posted - completed < kInFlight; ++posted) {
       api.post(qp);
       qp = qp + 1 == qps ? 0 : qp + 1;

@@ -279,7 +279,7 @@ TEST_F(Objects, DirectBuffersStayWhileRegistered) {
   auto* memory = static_cast<char*>(urocedv_alloc_buf(context, 100));
   ASSERT_NE(memory, nullptr);
   EXPECT_EQ(reinterpret_cast<uintptr_t>(memory) % getpagesize(), 0U);
-  ibv_mr* region = ibv_reg_mr(pd, memory, 100, IBV_ACCESS_LOCAL_WRITE);
+  ibv_mr* region = ibv_reg_mr(pd, memory, 100, +IBV_ACCESS_LOCAL_WRITE);
   EXPECT_EQ(urocedv_free_buf(context, memory), EBUSY);
   EXPECT_EQ(ibv_dereg_mr(region), 0);
   EXPECT_EQ(urocedv_free_buf(context, memory), 0);

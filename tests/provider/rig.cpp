@@ -23,7 +23,7 @@ Rig::Rig() {
   require(ibv_query_device(context, &limits) == 0, "ibv_query_device");
   pd = ibv_alloc_pd(context);
   require(pd != nullptr, "ibv_alloc_pd");
-  mr = ibv_reg_mr(pd, buffer.data(), buffer.size(), IBV_ACCESS_LOCAL_WRITE);
+  mr = ibv_reg_mr(pd, buffer.data(), buffer.size(), +IBV_ACCESS_LOCAL_WRITE);
   require(mr != nullptr, "ibv_reg_mr");
   cq = make_cq();
 }
