@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -19,7 +20,11 @@ static int move_up(int fd) {
       limit.rlim_cur / 2 < kFirstSheltered ? (int)limit.rlim_cur / 2 : kFirstSheltered;
   const int moved = fd < first ? fcntl(fd, F_DUPFD_CLOEXEC, first) : -1;
   if (moved < 0) return fd;
-  syscall(SYS_close, fd);
+  /* Through libc, or ThreadSanitizer takes the number's next use for a race with this one. */
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  close(fd);
+  pthread_setcancelstate(cancel_state, NULL);
   return moved;
 }
 
