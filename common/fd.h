@@ -36,16 +36,19 @@ class Fd {
     return fd < 0 || uroce_preload_unshelter == nullptr || uroce_preload_unshelter(fd) ? fd : -1;
   }
   void reset(int fd = -1) {
-    if (const int old = release(); old >= 0) {
-      const Uncancellable uncancellable;
-      ::close(old);
-    }
+    close(release());
     adopt(fd, true);
   }
 
  private:
+  static void close(int fd) {
+    if (fd < 0) return;
+    const Uncancellable uncancellable;
+    ::close(fd);
+  }
   void adopt(int fd, bool may_move) {
     fd_ = fd >= 0 && uroce_preload_shelter != nullptr ? uroce_preload_shelter(fd, may_move) : fd;
+    if (fd_ != fd) close(fd);
   }
 
   int fd_ = -1;

@@ -12,7 +12,8 @@ extern "C" {
 #define UROCE_SHIM __attribute__((weak, visibility("default")))
 
 /* From now on, closing `fd` through libc does nothing, and dup2 onto it fails with EBUSY. If it
- * `may_move`, it gets a number that the application is unlikely to want. Returns its number. */
+ * `may_move`, it gets a number that the application is unlikely to want. Returns its number,
+ * and the caller closes the old one: ThreadSanitizer would not see the shim do that. */
 UROCE_SHIM int uroce_preload_shelter(int fd, bool may_move);
 /* Ends that. False if a raw system call has closed it meanwhile: the number is no longer ours. */
 UROCE_SHIM bool uroce_preload_unshelter(int fd);

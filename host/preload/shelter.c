@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -19,13 +18,7 @@ static int move_up(int fd) {
   const int first =
       limit.rlim_cur / 2 < kFirstSheltered ? (int)limit.rlim_cur / 2 : kFirstSheltered;
   const int moved = fd < first ? fcntl(fd, F_DUPFD_CLOEXEC, first) : -1;
-  if (moved < 0) return fd;
-  /* Through libc, or ThreadSanitizer takes the number's next use for a race with this one. */
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  close(fd);
-  pthread_setcancelstate(cancel_state, NULL);
-  return moved;
+  return moved < 0 ? fd : moved;
 }
 
 int uroce_preload_shelter(int fd, bool may_move) {
