@@ -1,5 +1,6 @@
 """One run of one program, giving one number. Every run gets fresh hosts."""
 import contextlib
+import functools
 import statistics
 import time
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Callable, Iterator, Sequence
 
 from harness import netns, nodes, packets, rxe
-from harness.process import Process
+from harness.process import CommandFailed, Process
 
 UCX_PORT = 13337
 MEBIBYTE = 1 << 20
@@ -57,9 +58,13 @@ class Bench:
                    else nodes.within(hosts[0]))
 
     def guest(self) -> rxe.Guest:
-        if self._guest is None:
-            self._guest = rxe.Guest(self._stack.enter_context(netns.Host()), self.path, cpus=2)
-        return self._guest
+        # With two CPUs, QEMU 7.2 sometimes trips the kernel's code patching during boot.
+        for _ in range(5):
+            with contextlib.suppress(CommandFailed, RuntimeError):
+                self._guest = self._guest or rxe.Guest(self._stack.enter_context(netns.Host()),
+                                                       self.path, cpus=2)
+                return self._guest
+        raise RuntimeError("the guest does not boot")
 
 
 Measure = Callable[[Bench], float]
@@ -99,9 +104,10 @@ def in_guest(device: str, program: str, size: int, count: int) -> Measure:
     return measure
 
 
-def ucx(test: str, size: int, count: int, setting: Setting = Setting()) -> Measure:
-    """In perftest's units, from whichever UCX is faster."""
-    def run(bench: Bench, program: Path) -> float:
+def ucx(test: str, size: int, count: int, setting: Setting = Setting()) -> list[Measure]:
+    """Debian's UCX and conda-forge's, in perftest's units."""
+    def run(release: int, bench: Bench) -> float:
+        program = bench.ucx[release]
         env = ({"UCX_TLS": "tcp", "UCX_NET_DEVICES": netns.NETDEV} if setting.mtu
                else {"UCX_TLS": "sm,self"})
         with bench.pair(setting) as pair:
@@ -113,11 +119,7 @@ def ucx(test: str, size: int, count: int, setting: Setting = Setting()) -> Measu
                 "-n", count, "-w", count // 10, env=env)
             columns = client.stdout.split()
             return float(columns[-5] if test.endswith("_lat") else columns[-1])
-
-    def measure(bench: Bench) -> float:
-        results = [run(bench, program) for program in bench.ucx]
-        return min(results) if test.endswith("_lat") else max(results)
-    return measure
+    return [functools.partial(run, release) for release in (0, 1)]
 
 
 def case(name: str, number: int, wrapped: bool = True) -> Measure:

@@ -1,6 +1,6 @@
 """What is measured, beside what, and the target for each."""
 from dataclasses import dataclass
-from typing import Iterator
+from typing import Iterator, Sequence
 
 from measures import MEBIBYTE, Measure, Setting, case, in_guest, perftest, start_up, ucx
 
@@ -17,7 +17,7 @@ class Row:
     unit: str
     ours: Measure
     peer_name: str = ""
-    peer: Measure | None = None
+    peer: Measure | Sequence[Measure] = ()  # of several, the best median counts
     target: float = 0  # how many times better than the peer; with no peer, an upper limit
     scale: float = 1  # from a measure's result to `unit`
     size: int = 0  # puts the row on the chart
@@ -53,7 +53,7 @@ def bandwidth(group: str, verb: str, size: int, setting: Setting, target: float,
 def same_host() -> Iterator[Row]:
     yield latency("host", 8, 400000, HOST, 1)
     for size in (1024, 4096, 16384):
-        yield latency("host", size, 80000, HOST, 2)
+        yield latency("host", size, 200000 if size < 16384 else 80000, HOST, 2)
     yield rate("host", 4000000, HOST, 2)
     for size in (32768, 200000, MEBIBYTE, 16 * MEBIBYTE):
         for verb in ("send", "write", "read"):

@@ -21,13 +21,15 @@ Result = tuple[Row, float, float]
 
 
 def run_row(row: Row, bench: Bench, rounds: int) -> Result:
-    ours: list[float] = []
-    theirs: list[float] = []
+    measures = [row.ours, *([row.peer] if callable(row.peer) else row.peer)]
+    samples: list[list[float]] = [[] for _ in measures]
     for turn in range(rounds):
         # Each goes first in turn, so that a drift in the machine's speed favours neither.
-        for measure, results in ((row.ours, ours), (row.peer, theirs))[::-1 if turn % 2 else 1]:
-            if measure is not None:
-                results.append(measure(bench) * row.scale)
+        for measure, results in list(zip(measures, samples))[::-1 if turn % 2 else 1]:
+            results.append(measure(bench) * row.scale)
+    ours, *peers = samples
+    peers.sort(key=statistics.median, reverse=row.unit not in TIMES)
+    theirs = peers[0] if peers else []
     own = statistics.median(ours)
     peer = statistics.median(theirs or [0])
     if theirs:
@@ -65,15 +67,12 @@ def main() -> None:
                         help="a regular expression for the rows to run, as in 'host.*latency'")
     parser.add_argument("--build", type=Path, default=SOURCE / "build")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N")
-    parser.add_argument("--ucx", type=Path, action="append",
-                        help="a ucx_perftest; by default, Debian's and conda-forge's 1.22")
     parser.add_argument("--chart", type=Path, help="where to draw latency and bandwidth")
     options = parser.parse_args()
 
     with contextlib.ExitStack() as stack:
-        ucx = options.ucx or [
-            Path("/usr/bin/ucx_perftest"),
-            stack.enter_context(conda.installed("ucx=1.22")) / "bin/ucx_perftest"]
+        ucx = [Path("/usr/bin/ucx_perftest"),
+               stack.enter_context(conda.installed("ucx=1.22")) / "bin/ucx_perftest"]
         bench = Bench(stack.enter_context(nodes.staged(options.build)), ucx, stack)
         print("| Group | Work | uroce | Beside | Times better (range) | Target | |")
         print("| --- | --- | --- | --- | --- | --- | --- |")

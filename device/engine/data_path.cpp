@@ -71,7 +71,11 @@ const std::atomic<ibv_qp_state>& qp_state(const Qp& qp) noexcept { return qp.sta
   contained([&] {
     const Engine& engine = *cq.engine;
     bool moved = false;
-    for_each_lane(cq, [&](Lane& lane) { moved |= lane.poll(); });
+    for_each_lane(cq, [&](Lane& lane) {
+      moved |= lane.poll();
+      if (lane.should_yield()) [[unlikely]]
+        sched_yield();
+    });
     if (moved) return idleness.end();
     if (idleness.extend(cq) % kPollsPerHelp != 1 || engine.lane_count() == 1) return;
     engine.for_each_lane([&](Lane& lane) {

@@ -32,6 +32,9 @@ class Lane final : public Fabric, public Sink, public Acceptor {
   void ring(Qp& qp);
   // False if there was nothing to do.
   bool poll();
+  // The thread may have been woken for a packet that the poller then took, and still be waiting for
+  // this CPU. Until it has run and slept again, no packet can make it preempt the application.
+  bool should_yield() const { return should_yield_.load(std::memory_order_relaxed); }
   // Polls a lane for a thread that is waiting on another, if it is the one that drives both.
   [[gnu::noinline]] void help();
   bool is_driven_by_caller() const {
@@ -109,6 +112,7 @@ class Lane final : public Fabric, public Sink, public Acceptor {
 
   std::atomic<bool> driven_{false};
   std::atomic<bool> yielding_{false};
+  std::atomic<bool> should_yield_{false};
   std::atomic<const void*> driver_{nullptr};  // the thread that polled last
   std::atomic<uint32_t> visits_{0};
   std::atomic<uint32_t> polls_{0};

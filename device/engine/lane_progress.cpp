@@ -58,6 +58,8 @@ void Lane::keep_deadline() {
 
 void Lane::end_visit() {
   visits_.store(visits() + 1, std::memory_order_relaxed);
+  should_yield_.store(!open_wires_.empty() && timers.now < served_until_,
+                      std::memory_order_relaxed);
   keep_deadline();
 }
 

@@ -3,7 +3,6 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
-
 #include "common/error.h"
 #include "common/signals_blocked.h"
 #include "device/engine/engine.h"
