@@ -11,7 +11,7 @@ constexpr uint32_t kLeastFront = 24;
 constexpr uint32_t kMostFront = 44;
 constexpr uint32_t kPage = 4096;
 // Several times what the half takes, so the lender has lost its CPU.
-constexpr Nanos kLongestHelp = 500 * kMicrosecond;
+constexpr Nanos kLongestHelp = 2 * kMillisecond;
 // The owner cancels whatever copy it finds slow, also one that is still allowed.
 constexpr int kPullTries = 4;
 

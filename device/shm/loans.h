@@ -14,7 +14,7 @@ namespace uroce::device {
 
 // Below this, the ring is faster.
 constexpr uint32_t kShortestLoan = 24 << 10;
-constexpr uint32_t kLongestLoan = 1 << 20;
+constexpr uint32_t kLongestLoan = 4 << 20;
 
 struct Loan {
   std::byte* memory = nullptr;  // null if the frame is no loan, or has been revoked
