@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import conda
+from harness import cm, conda
 from harness.verbs import JUMBO, run_cases
 
 pytestmark = pytest.mark.conda
@@ -51,3 +51,10 @@ def test_program_built_on_the_newer_headers(release, node, source):
                     f"-L{release}/lib", f"-Wl,-rpath,{release}/lib", "-libverbs", "-o", program],
                    check=True)
     assert node.run(program).stdout == "0x102030405060708\n"
+
+
+def test_rping(release, make_pair):
+    pair = make_pair("local")
+    command = [release / "bin/rping", "-a", "127.0.0.1", "-C", 3, "-V", "-v"]
+    _, client = pair.run([*command, "-s"], [*command, "-c"], lambda: cm.is_listening(pair.server))
+    assert client.stdout.count("ping data") == 3
