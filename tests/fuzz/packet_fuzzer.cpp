@@ -37,7 +37,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (const auto identification = icrc.verify(datagram, 0)) {
     std::vector<std::byte> sealed(datagram.begin(), datagram.end());
     icrc.seal(sealed, *identification);
-    require(std::memcmp(sealed.data(), data, size) == 0);
+    // A flush may instead carry the ICRC that rxe gives it.
+    Packet packet;
+    decode(datagram, packet);
+    require(std::memcmp(sealed.data(), data, size) == 0 || packet.operation == Operation::kFlush);
   }
   return 0;
 }

@@ -38,7 +38,9 @@ Sent WirePath::transmit(const Route& /*route*/, Packet& run, Buffers payload) {
 
 Sent WirePath::send(const Packet& packet, Buffers& payload) {
   const Fate fate = fate_of(packet);
-  if (fate.is_blocked) return Sent::kBlocked;
+  // As a socket does, or a huge unreliable message would fill the memory.
+  constexpr size_t kMostQueued = 8192;
+  if (fate.is_blocked || in_flight_.size() >= kMostQueued) return Sent::kBlocked;
   Bytes datagram(datagram_size(packet));
   const Layout layout = encode_headers(packet, datagram.data());
   if (!payload.gather(datagram.data() + layout.headers, layout.payload)) return Sent::kFault;
