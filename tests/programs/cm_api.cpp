@@ -1,5 +1,5 @@
 // What librdmacm's calls do, with both ends in one process. `cm_api ADDRESS` runs under uroce and
-// on the kernel's rxe, and must pass on both.
+// on the kernel's rxe, and must pass on both, but for the test named BeyondTheKernel.
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <netdb.h>
@@ -336,6 +336,34 @@ TEST_F(Cm, EachWaitingThreadGetsAnEvent) {
       rdma_resolve_addr(create(active_), nullptr, Address(own_address, 1).get(), kPatienceMs);
     }
   }
+  EXPECT_FALSE(is_readable(active_));
+}
+
+// The kernel takes the event back, and leaves the thread blocked.
+TEST_F(Cm, BeyondTheKernelThreadThatPolledGetsTheEventOfAnIdBeingDestroyed) {
+  rdma_cm_id* id = create(active_);
+  std::atomic<bool> has_polled = false;
+  std::jthread reader([&] {
+    rdma_resolve_addr(id, nullptr, Address(own_address, 1).get(), kPatienceMs);
+    expect(active_, RDMA_CM_EVENT_ADDR_RESOLVED);
+    rdma_resolve_route(id, kPatienceMs);
+    EXPECT_TRUE(is_readable(active_, kPatienceMs));
+    has_polled = true;
+    has_polled.notify_one();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    ASSERT_TRUE(is_readable(active_));
+    expect(active_, RDMA_CM_EVENT_ROUTE_RESOLVED);
+  });
+  has_polled.wait(false);
+  destroy(id);
+}
+
+TEST_F(Cm, DestroyingAnIdTakesBackAnEventThatAnotherThreadNeverReads) {
+  rdma_cm_id* id = create(active_);
+  std::jthread([&] { routed(create(active_)); }).join();
+  rdma_resolve_addr(id, nullptr, Address(own_address, 1).get(), kPatienceMs);
+  ASSERT_TRUE(is_readable(active_, kPatienceMs));
+  destroy(id);
   EXPECT_FALSE(is_readable(active_));
 }
 

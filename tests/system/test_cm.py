@@ -31,7 +31,8 @@ def resume(client):
 @pytest.mark.parametrize("link", ["local", "ipv6", "rxe"])
 def test_calls_do_what_the_kernels_do(make_pair, link):
     node = make_pair(link).server
-    assert "[  PASSED  ] 16 tests" in node.run("cm_api", node.address).stdout
+    options, count = (["--gtest_filter=-*BeyondTheKernel*"], 17) if link == "rxe" else ([], 18)
+    assert f"[  PASSED  ] {count} tests" in node.run("cm_api", *options, node.address).stdout
 
 
 @pytest.mark.parametrize("link", ["ipv4", "rxe", "rxe-client"])

@@ -22,6 +22,9 @@ class Events {
 
   void post(Id& id, Event event);
   const Event* peek(int channel) const;
+  bool are_all_of(const Id& id) const {
+    return !id.queued_events.empty() && queues_.at(id.channel).size() == id.queued_events.size();
+  }
   // Removes the oldest event of `id`, which is the oldest of its channel if peek() named it.
   Event take(Id& id);
   // Removes the events about one multicast group.

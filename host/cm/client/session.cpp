@@ -41,7 +41,7 @@ Session::Session(host::Settings settings)
 
 void Session::add_channel(int channel) {
   const std::lock_guard lock(mutex_);
-  channels_[channel] = KnownSocket(channel);
+  channels_.insert_or_assign(channel, Channel(channel));
 }
 
 void Session::close_channel(int channel) {
@@ -51,9 +51,23 @@ void Session::close_channel(int channel) {
   flush_or_await_broker();
 }
 
+Channel& Session::find(int channel) {
+  const auto found = channels_.find(channel);
+  if (found == channels_.end()) fail(EBADF, "the event channel has been closed");
+  return found->second;
+}
+
 bool Session::execute(int channel, std::span<const std::byte> command, bool was_woken) {
   const std::lock_guard lock(mutex_);
-  if (!channels_.contains(channel)) fail(EBADF, "the event channel has been closed");
+  const auto spares_an_event = [&] { return !client_.would_empty(channel, command); };
+  if (!spares_an_event()) {
+    event_read_.wait_until(mutex_, find(channel).awaited_until(), spares_an_event);
+  }
+  Channel& record = find(channel);
+  if (Client::asks_for_event(command)) {
+    client_.has_events(channel) ? record.on_event_read() : record.on_read_blocked();
+    event_read_.notify_all();
+  }
   const bool is_done = client_.execute(channel, command);
   if (was_woken && client_.has_events(channel)) {
     // Lighting a beacon wakes one thread, and others may be waiting.
@@ -66,7 +80,7 @@ bool Session::execute(int channel, std::span<const std::byte> command, bool was_
 
 void Session::set_readable(int channel, bool readable) {
   const auto found = channels_.find(channel);
-  if (found != channels_.end()) set_beacon(found->second.get(), readable);
+  if (found != channels_.end()) found->second.set_readable(readable);
 }
 
 void Session::warn(std::string_view message) { say_once(message); }

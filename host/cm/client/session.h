@@ -8,8 +8,8 @@
 #include <mutex>
 
 #include "host/client/settings.h"
+#include "host/cm/client/channel.h"
 #include "host/cm/client/client.h"
-#include "host/cm/client/descriptor.h"
 
 namespace uroce::cm {
 
@@ -33,6 +33,7 @@ class Session final : private Client::Host {
   void set_readable(int channel, bool readable) override;
   void warn(std::string_view message) override;
 
+  Channel& find(int channel);
   bool flush();
   void flush_or_await_broker();
   void send_sync();
@@ -44,8 +45,9 @@ class Session final : private Client::Host {
   const host::Settings settings_;
   std::mutex mutex_;
   std::condition_variable_any synced_;
+  std::condition_variable_any event_read_;
   Client client_;
-  std::map<int, KnownSocket> channels_;
+  std::map<int, Channel> channels_;
   Fd owner_;  // of the socket
   KnownSocket socket_;
   std::vector<Record> outbox_;
