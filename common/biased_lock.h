@@ -15,6 +15,8 @@ class BiasedLock {
   class Guard {
    public:
     explicit Guard(BiasedLock& lock) : lock_(lock), inside_(lock.enter()) {}
+    // After try_enter().
+    Guard(BiasedLock& lock, std::atomic<bool>& inside) : lock_(lock), inside_(&inside) {}
     Guard(const Guard&) = delete;
     Guard& operator=(const Guard&) = delete;
     ~Guard() { lock_.leave(inside_); }
@@ -38,18 +40,25 @@ class BiasedLock {
            (seat != nullptr && seat->inside.load(std::memory_order_relaxed));
   }
 
+  // Enters only if the calling thread has the bias. Returns a flag to clear on leaving, or null.
+  std::atomic<bool>* try_enter() {
+    Seat* seat = favoured_.load(std::memory_order_acquire);
+    if (seat == nullptr || seat->thread != self()) [[unlikely]]
+      return nullptr;
+    seat->inside.store(true, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (favoured_.load(std::memory_order_acquire) == seat) [[likely]]
+      return &seat->inside;
+    seat->inside.store(false, std::memory_order_release);
+    return nullptr;
+  }
+
   // What a Guard does, for a holder that spans calls. leave() takes what enter() returned.
   std::atomic<bool>* enter() {
-    Seat* seat = favoured_.load(std::memory_order_acquire);
-    if (seat != nullptr && seat->thread == self()) [[likely]] {
-      seat->inside.store(true, std::memory_order_relaxed);
-      std::atomic_signal_fence(std::memory_order_seq_cst);
-      if (favoured_.load(std::memory_order_acquire) == seat) [[likely]]
-        return &seat->inside;
-      seat->inside.store(false, std::memory_order_release);
-    }
-    lock();
-    return nullptr;
+    std::atomic<bool>* inside = try_enter();
+    if (inside == nullptr) [[unlikely]]
+      lock();
+    return inside;
   }
 
   void leave(std::atomic<bool>* inside) {
@@ -68,8 +77,8 @@ class BiasedLock {
   // A seat stays with its thread, so a thread that stalls on its way in, and finds its bias gone,
   // cannot clear the flag of the next one.
   struct Seat {
-    const void* thread = nullptr;
     std::atomic<bool> inside{false};
+    const void* thread = nullptr;
   };
   static constexpr int kSeats = 4;
 

@@ -6,15 +6,22 @@
 
 namespace uroce::device {
 
-bool Cq::overrun() {
-  if (!overrun_) init_.observer->on_async_event(IBV_EVENT_CQ_ERR);
-  overrun_ = true;
-  return false;
+bool Cq::push(const Completion& completion, Qpn qp, Timers& timers) {
+  const std::lock_guard guard(sharing);
+  if (unconsumed() >= init_.capacity || overrun_) {
+    if (!overrun_) init_.observer->on_async_event(IBV_EVENT_CQ_ERR);
+    needs_care_ = overrun_ = true;
+    return false;
+  }
+  if (init_.timestamps) entry(produced_).timestamp = urocedv_to_le64(monotonic_now());
+  write(completion, qp);
+  if (armed_ != Armed::kNo) notify(completion, timers);
+  return true;
 }
 
 void Cq::arm(bool solicited_only) {
   const std::lock_guard guard(sharing);
-  armed_ = std::max(armed_, solicited_only ? Armed::kSolicited : Armed::kAny);
+  set_armed(std::max(armed_, solicited_only ? Armed::kSolicited : Armed::kAny));
 }
 
 void Cq::moderate(uint16_t count, uint16_t microseconds) {
@@ -31,7 +38,7 @@ void Cq::notify(const Completion& completion, Timers& timers) {
 }
 
 void Cq::fire() {
-  armed_ = Armed::kNo;
+  set_armed(Armed::kNo);
   held_ = 0;
   init_.observer->on_completion();
 }
@@ -48,7 +55,7 @@ void Cq::resize(const urocedv_ring& ring, uint32_t capacity) {
   for (uint32_t step = 0; step < ring.count; ++step) {
     const uint32_t index = produced_ - waiting + step;
     auto& cqe = *static_cast<urocedv_cqe*>(urocedv_ring_entry(&ring, index));
-    if (step < waiting) cqe = *static_cast<urocedv_cqe*>(urocedv_ring_entry(&init_.ring, index));
+    if (step < waiting) cqe = entry(index);
     // An entry that is still to be written must look as if it were from the lap before.
     const uint32_t owner = owner_bit(ring, step < waiting ? index : index - ring.count);
     const uint32_t rest = urocedv_from_le32(cqe.control) & ~urocedv_cqe_owner_bits(1);

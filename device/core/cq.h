@@ -24,23 +24,21 @@ class Cq final : Timer {
   explicit Cq(const CqInit& init, Engine* owner = nullptr) : engine(owner), init_(init) {}
 
   // False if the CQ has overrun. `timers` are those of the calling lane.
-  bool push(const Completion& completion, Qpn qp, Timers& timers) {
-    const std::lock_guard guard(sharing);
-    if (unconsumed() >= init_.capacity || overrun_) [[unlikely]]
-      return overrun();
-    auto& cqe = *static_cast<urocedv_cqe*>(urocedv_ring_entry(&init_.ring, produced_));
+  bool push(const Completion& completion, Qpn qp, Timers& timers);
+  // Whether push() would only write().
+  bool is_quiet() const {
+    return !sharing.is_shared() && !needs_care_ && unconsumed() < init_.capacity;
+  }
+  void write(const Completion& completion, Qpn qp) {
+    const uint32_t index = produced_++;
+    const uint32_t owner = owner_bit(init_.ring, index);
+    urocedv_cqe& cqe = entry(index);
     cqe.queue = urocedv_to_le32(completion.queue);
     cqe.qpn = urocedv_to_le32(raw(qp));
     cqe.byte_len = urocedv_to_le32(completion.byte_len);
     cqe.immediate = urocedv_to_le32(completion.immediate);
     cqe.source = urocedv_to_le32(completion.source);
-    if (init_.timestamps) [[unlikely]]
-      cqe.timestamp = urocedv_to_le64(monotonic_now());
-    urocedv_store_release(&cqe.control, completion.control | owner_bit(init_.ring, produced_));
-    ++produced_;
-    if (armed_ != Armed::kNo) [[unlikely]]
-      notify(completion, timers);
-    return true;
+    urocedv_store_release(&cqe.control, completion.control | owner);
   }
 
   bool is_empty() {
@@ -63,11 +61,17 @@ class Cq final : Timer {
   static uint32_t owner_bit(const urocedv_ring& ring, uint32_t index) {
     return urocedv_cqe_owner_bits((index & ring.count) == 0 ? 1 : 0);
   }
+  urocedv_cqe& entry(uint32_t index) const {
+    return static_cast<urocedv_cqe*>(init_.ring.entries)[index & (init_.ring.count - 1)];
+  }
+  void set_armed(Armed armed) {
+    armed_ = armed;
+    needs_care_ = armed != Armed::kNo || overrun_ || init_.timestamps;
+  }
   uint32_t unconsumed() const {
     return produced_ - urocedv_load_acquire(&init_.ring.doorbell->index);
   }
-  [[gnu::noinline]] bool overrun();
-  [[gnu::noinline]] void notify(const Completion& completion, Timers& timers);
+  void notify(const Completion& completion, Timers& timers);
   void fire();
   void expire() override;
 
@@ -75,6 +79,7 @@ class Cq final : Timer {
   uint32_t produced_ = 0;
   Armed armed_ = Armed::kNo;
   bool overrun_ = false;
+  bool needs_care_ = init_.timestamps;
   // Moderation holds an event back until there are enough CQEs, or the period has passed.
   bool period_running_ = false;
   uint32_t held_ = 0;

@@ -106,11 +106,14 @@ void install_fault_guard() {
 
 bool guarded_copy_any(void* to, const void* from, size_t length) noexcept {
 #ifdef UROCE_FAULT_TABLE
+  constexpr size_t kShortCopy = 256;
   if (length <= kShortCopy) {
     // A word that straddles two cache lines might show its last byte first.
-    const size_t words = (length - 1) & -sizeof(uint64_t);
-    return (words == 0 || guarded_moves<uint64_t>(to, from, 0, words)) &&
-           guarded_moves<uint8_t>(to, from, words, length);
+    const size_t body = length - 1;
+    const bool has_body = body >= 16  ? guarded_moves<16>(to, from, body)
+                          : body >= 4 ? guarded_moves<4>(to, from, body)
+                                      : body == 0 || guarded_moves<1>(to, from, body);
+    return has_body && guarded_move<1>(to, from, body);
   }
 #endif
   return guarded([=] {

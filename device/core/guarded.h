@@ -2,6 +2,7 @@
 // these return false where a plain access would crash.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -34,39 +35,35 @@ struct FaultEntry {
   ".pushsection uroce_faults, \"a?\"\n.balign 4\n.long " start " - ., " end " - ., " landing \
   " - .\n.popsection\n"
 
-template <typename Word>
-[[gnu::always_inline]] inline bool guarded_move(std::byte* to, const std::byte* from) {
+template <size_t kSize>
+[[gnu::always_inline]] inline bool guarded_move(void* to, const void* from, size_t at) {
+  using Bytes = std::array<std::byte, kSize>;
   asm goto(
-      ".if %c[size] == 8\n"
-      "1: movq (%[from]), %%rax\n"
-      "movq %%rax, (%[to])\n"
-      ".else\n"
-      "1: movzbl (%[from]), %%eax\n"
-      "movb %%al, (%[to])\n"
+      "1:\n"
+      ".if %c[size] == 16\n movups %[from], %%xmm15\n movups %%xmm15, %[to]\n"
+      ".elseif %c[size] == 8\n movq %[from], %%xmm15\n movq %%xmm15, %[to]\n"
+      ".elseif %c[size] == 4\n movd %[from], %%xmm15\n movd %%xmm15, %[to]\n"
+      ".else\n movzbl %[from], %%r11d\n movb %%r11b, %[to]\n"
       ".endif\n"
       "2:\n" UROCE_FAULT_ENTRY("1b", "2b", "%l[fault]")
       :
-      : [to] "r"(to), [from] "r"(from), [size] "i"(sizeof(Word))
-      : "rax", "memory"
+      : [to] "m"(*reinterpret_cast<Bytes*>(static_cast<std::byte*>(to) + at)),
+        [from] "m"(*reinterpret_cast<const Bytes*>(static_cast<const std::byte*>(from) + at)),
+        [size] "i"(kSize)
+      : "xmm15", "r11", "memory"
       : fault);
   return true;
 fault:
   return false;
 }
 
-constexpr size_t kShortCopy = 64;
-
-// From `at` up to `end`, which are whole words apart, and not equal.
-template <typename Word>
-[[gnu::always_inline]] inline bool guarded_moves(void* to, const void* from, size_t at,
-                                                 size_t end) {
-  do {
-    if (!guarded_move<Word>(static_cast<std::byte*>(to) + at,
-                            static_cast<const std::byte*>(from) + at))
-      return false;
-    at += sizeof(Word);
-  } while (at != end);
-  return true;
+// `length` is at least `kSize`. The last move may overlap the one before it.
+template <size_t kSize>
+[[gnu::always_inline]] inline bool guarded_moves(void* to, const void* from, size_t length) {
+  for (size_t at = 0; at < length - kSize; at += kSize) {
+    if (!guarded_move<kSize>(to, from, at)) return false;
+  }
+  return guarded_move<kSize>(to, from, length - kSize);
 }
 #endif
 
@@ -74,8 +71,8 @@ template <typename Word>
 [[gnu::always_inline]] inline bool guarded_copy(void* to, const void* from,
                                                 size_t length) noexcept {
 #ifdef UROCE_FAULT_TABLE
-  if (length <= kShortCopy && (reinterpret_cast<uintptr_t>(to) | length) % sizeof(uint64_t) == 0) {
-    return guarded_moves<uint64_t>(to, from, 0, length);
+  if (length <= 64 && (reinterpret_cast<uintptr_t>(to) | length) % sizeof(uint64_t) == 0) {
+    return guarded_moves<sizeof(uint64_t)>(to, from, length);
   }
 #endif
   return guarded_copy_any(to, from, length);

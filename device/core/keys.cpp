@@ -88,7 +88,7 @@ void KeyTable::release(Key key) {
   free_.push_back(index_of(key));
 }
 
-std::byte* KeyTable::find_window(const Access& access) const {
+std::byte* KeyTable::find_window(Access access) const {
   const std::lock_guard guard(windows_);
   const KeyRecord& window = record(access.key);
   const bool open = window.is_window() && window.parent.get() != 0 && window.grants(access) &&

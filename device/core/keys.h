@@ -74,23 +74,25 @@ class KeyTable {
   void release(Key key);
   const KeyRecord& record(Key key) const { return records_[index_of(key)]; }
 
+  // Null unless the key is a region's, and allows the access.
+  std::byte* find_region(const Access& access) const {
+    const KeyRecord& found = record(access.key);
+    return found.is(KeyKind::kRegion) && found.grants(access)
+               ? pointer(found.locate(access.address))
+               : nullptr;
+  }
+
   // Finds the memory behind an L_Key; null for the null MR.
   bool find_local(const Access& access, std::byte*& memory) const {
     const KeyRecord& found = record(access.key);
-    if (found.is(KeyKind::kRegion)) [[likely]] {
-      memory = pointer(found.locate(access.address));
-      return found.grants(access) && memory != nullptr;
-    }
-    memory = nullptr;
-    return found.is(KeyKind::kNullRegion) && found.grants(access);
+    memory = find_region(access);
+    return memory != nullptr || (found.is(KeyKind::kNullRegion) && found.grants(access));
   }
 
   // Finds the memory behind an R_Key; null if the access is not allowed.
   std::byte* find_remote(const Access& access) const {
-    const KeyRecord& found = record(access.key);
-    if (!found.is(KeyKind::kRegion)) [[unlikely]]
-      return find_window(access);
-    return found.grants(access) ? pointer(found.locate(access.address)) : nullptr;
+    std::byte* memory = find_region(access);
+    return memory != nullptr || !record(access.key).is_window() ? memory : find_window(access);
   }
   // The same access, widened to all that its key covers.
   Access whole(Access access) const;
@@ -108,7 +110,7 @@ class KeyTable {
     return reinterpret_cast<std::byte*>(static_cast<uintptr_t>(address));
   }
   KeyRecord& at(Key key) { return records_[index_of(key)]; }
-  [[gnu::noinline]] std::byte* find_window(const Access& access) const;
+  [[gnu::noinline]] std::byte* find_window(Access access) const;
   void unbind(KeyRecord& window);
 
   KeyRecord* records_;

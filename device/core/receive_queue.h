@@ -37,6 +37,14 @@ class ReceiveQueue {
     return true;
   }
 
+  // The next WQE, if it has exactly one segment. drop() takes it.
+  const urocedv_recv_wqe* peek_single() const {
+    if (urocedv_load_acquire(&ring_.doorbell->index) - taken_ - 1 >= ring_.count) return nullptr;
+    const auto* wqe = static_cast<const urocedv_recv_wqe*>(urocedv_ring_entry(&ring_, taken_));
+    return urocedv_recv_wqe_segments(wqe) == 1 ? wqe : nullptr;
+  }
+  void drop() { ++taken_; }
+
   bool peek(uint32_t position, Receive& receive) const {
     if (waiting() <= position) [[unlikely]]
       return false;
@@ -90,6 +98,9 @@ class Srq {
     }
     return true;
   }
+
+  // Whether take() would need no lock, and raise no event.
+  bool is_quiet() const { return !sharing.is_shared() && queue.waiting() > limit; }
 
   ReceiveQueue queue;
   Sharing sharing;

@@ -18,6 +18,8 @@ class Sharing {
   // A bit for each.
   uint32_t lanes() const { return lanes_.load(std::memory_order_acquire); }
 
+  bool is_shared() const { return is_shared_; }
+
   void lock() {
     if (is_shared_) [[unlikely]]
       mutex_.lock();

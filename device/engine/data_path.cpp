@@ -49,6 +49,22 @@ class Idleness {
 
 constexpr uint32_t kPollsPerHelp = 4;
 
+[[gnu::noinline, gnu::flatten]] bool poll_lanes(const Cq& cq) {
+  bool moved = false;
+  for_each_lane(cq, [&](Lane& lane) {
+    moved |= lane.poll();
+    if (lane.should_yield()) [[unlikely]]
+      sched_yield();
+  });
+  return moved;
+}
+
+[[gnu::noinline]] void help_others(const Cq& cq) {
+  cq.engine->for_each_lane([&](Lane& lane) {
+    if ((cq.sharing.lanes() >> lane.index & 1) == 0) lane.help();
+  });
+}
+
 // Work that could not be done for want of memory is retried by a later call, or by a timer.
 template <typename Call>
 void contained(Call call) noexcept {
@@ -64,23 +80,22 @@ void contained(Call call) noexcept {
 const std::atomic<ibv_qp_state>& qp_state(const Qp& qp) noexcept { return qp.state; }
 
 [[gnu::flatten]] void ring(Qp& qp) noexcept {
-  contained([&] { lane_of(qp).ring(qp); });
+  contained([&] {
+    if (!lane_of(qp).try_ring(qp)) [[unlikely]]
+      lane_of(qp).ring(qp);
+  });
 }
 
 [[gnu::flatten]] void progress(Cq& cq) noexcept {
   contained([&] {
-    const Engine& engine = *cq.engine;
+    const uint32_t lanes = cq.sharing.lanes();
     bool moved = false;
-    for_each_lane(cq, [&](Lane& lane) {
-      moved |= lane.poll();
-      if (lane.should_yield()) [[unlikely]]
-        sched_yield();
-    });
+    if (lanes == 0 || (lanes & (lanes - 1)) != 0 ||
+        !cq.engine->lane(__builtin_ctz(lanes)).try_poll(moved)) [[unlikely]] {
+      moved = poll_lanes(cq);
+    }
     if (moved) return idleness.end();
-    if (idleness.extend(cq) % kPollsPerHelp != 1 || engine.lane_count() == 1) return;
-    engine.for_each_lane([&](Lane& lane) {
-      if ((cq.sharing.lanes() >> lane.index & 1) == 0) lane.help();
-    });
+    if (idleness.extend(cq) % kPollsPerHelp == 1 && cq.engine->lane_count() != 1) help_others(cq);
   });
 }
 

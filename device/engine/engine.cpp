@@ -71,7 +71,7 @@ Lane& Engine::choose_lane(uint32_t mask) {
 }
 
 void Engine::apply_port(Qp& qp) {
-  qp.port_is_down = !ports[qp.port].active;
+  qp.set_port_down(!ports[qp.port].active);
   if (qp.service == Service::kUd) qp.mtu = ports[qp.port].mtu;
   qp.fabric.state_changed(qp);
 }

@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "device/engine/engine.h"
+#include "device/transport/short_path.h"
 
 namespace uroce::device {
 namespace {
@@ -152,6 +153,14 @@ Verdict Lane::deliver(const Arrival& arrival) {
     return bound_wait(arrival);
   if (arrival.packet.destination == awaited_ && verdict == Verdict::kAccepted) awaited_ = {};
   return verdict;
+}
+
+bool Lane::deliver_short(const Packet& packet, const std::byte* payload) {
+  Qp* qp = find(packet.destination);
+  if (qp == nullptr || !qp->responder.take_short(packet, payload)) return false;
+  if (packet.destination == awaited_) [[unlikely]]
+    awaited_ = {};
+  return true;
 }
 
 Foresight Lane::foresee(const Packet& packet, uint32_t ahead) {

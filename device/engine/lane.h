@@ -19,7 +19,7 @@ namespace uroce::device {
 
 class Engine;
 
-class Lane final : public Fabric, public Sink, public Acceptor {
+class Lane final : public Fabric, public Sink {
  public:
   Lane(Engine& owner, uint32_t position);
   ~Lane() override;
@@ -29,9 +29,14 @@ class Lane final : public Fabric, public Sink, public Acceptor {
   //
   // While the application keeps polling, it *drives* the lane: peers wake nobody, and the progress
   // thread only looks each tick at whether the polls go on. Otherwise the thread serves the lane.
-  void ring(Qp& qp);
+  [[gnu::noinline, gnu::flatten]] void ring(Qp& qp);
+  // The same, if it is the usual case: the thread that drives the lane has posted one short
+  // request.
+  bool try_ring(Qp& qp);
   // False if there was nothing to do.
   bool poll();
+  // The same, if it is the usual case: the thread that drives the lane has at most one busy peer.
+  bool try_poll(bool& moved);
   // The thread may have been woken for a packet that the poller then took, and still be waiting for
   // this CPU. Until it has run and slept again, no packet can make it preempt the application.
   bool should_yield() const { return should_yield_.load(std::memory_order_relaxed); }
@@ -76,7 +81,8 @@ class Lane final : public Fabric, public Sink, public Acceptor {
 
   Verdict deliver(const Arrival& arrival) override;
   Foresight foresee(const Packet& packet, uint32_t ahead) override;
-  void on_accepted(Qpn requester, Psn end) override;
+  bool deliver_short(const Packet& packet, const std::byte* payload);
+  void on_accepted(Qpn requester, Psn end);
   bool aim(Qp& qp, uint32_t ah, Qpn target) override;
   void state_changed(Qp& qp) override;
   void report(const std::string& cause) override;
@@ -98,6 +104,7 @@ class Lane final : public Fabric, public Sink, public Acceptor {
 
   bool is_driven() const { return driven_.load(std::memory_order_relaxed); }
   uint32_t polls() const { return polls_.load(std::memory_order_relaxed); }
+  Connection* short_link(Qp& qp) const;
   [[gnu::noinline]] void end_visit();
   bool run_once(bool may_heat, WirePort::Flush afterwards);
   [[gnu::noinline]] void run_timers();

@@ -1,6 +1,7 @@
 // Who runs a lane, and when.
 #include "device/engine/engine.h"
 #include "device/engine/lane.h"
+#include "device/transport/short_path.h"
 
 namespace uroce::device {
 namespace {
@@ -31,7 +32,7 @@ void Lane::run_timers() {
 
 // Packets are taken before timers run, so a thread that was kept off the CPU times nothing out.
 bool Lane::run_once(bool may_heat, Flush afterwards) {
-  bool moved = shm.poll(*this, *this, may_heat);
+  bool moved = shm.poll(*this, may_heat);
   if (open_wires_.empty()) return run() || moved;
   timers.now = monotonic_now();
   flush(Flush::kAll);
@@ -70,11 +71,31 @@ void Lane::settle() {
   keep_deadline();
 }
 
+Connection* Lane::short_link(Qp& qp) const {
+  // With no tap, a link within the host is a ShmLink.
+  return qp.sends_short && !tap_ ? static_cast<ShmLink&>(*qp.link).connection() : nullptr;
+}
+
+bool Lane::try_ring(Qp& qp) {
+  std::atomic<bool>* inside = lock.try_enter();
+  if (inside == nullptr) [[unlikely]]
+    return false;
+  const BiasedLock::Guard guard(lock, *inside);
+  Connection* link = short_link(qp);
+  return link != nullptr && is_driven() && qp.requester.unsent() == 1 &&
+         qp.requester.send_short(*link);
+}
+
 void Lane::ring(Qp& qp) {
   const BiasedLock::Guard guard(lock);
-  if (!open_wires_.empty() || tap_) timers.now = monotonic_now();
-  qp.ring();
-  flush(Flush::kPosted);
+  Connection* link = short_link(qp);
+  uint32_t left = link != nullptr ? qp.requester.unsent() : UINT32_MAX;
+  while (left - 1 < qp.requester.capacity() && qp.requester.send_short(*link)) --left;
+  if (left != 0) {
+    if (!open_wires_.empty() || tap_) timers.now = monotonic_now();
+    qp.ring();
+    flush(Flush::kPosted);
+  }
   if (!is_driven()) [[unlikely]]
     end_visit();
 }
@@ -94,6 +115,22 @@ void Lane::check_clock() {
   driven_.store(true, std::memory_order_relaxed);
   shm.record().asleep.store(0);
   wake(engine.directory.waker());
+}
+
+bool Lane::try_poll(bool& moved) {
+  std::atomic<bool>* inside = lock.try_enter();
+  if (inside == nullptr) [[unlikely]]
+    return false;
+  const BiasedLock::Guard guard(lock, *inside);
+  const uint32_t count = polls() + 1;
+  if (!is_driven() || !open_wires_.empty() || count % kPollsPerClock == 0 || !shm.is_simple())
+      [[unlikely]]
+    return false;
+  polls_.store(count, std::memory_order_relaxed);
+  completions_at_poll_ = completions;
+  moved = shm.poll_simply(*this);
+  moved |= run();
+  return true;
 }
 
 bool Lane::poll() {

@@ -201,7 +201,7 @@ Qp* XrcTargets::shadow_of(Xrcd& domain, Qpn number, uint32_t port) {
     target.connection = connection;
   }
   load(*target.shadow);
-  target.shadow->port_is_down = !lane_.engine.ports[target.shadow->port].active;
+  target.shadow->set_port_down(!lane_.engine.ports[target.shadow->port].active);
   return target.shadow.get();
 }
 

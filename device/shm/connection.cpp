@@ -19,6 +19,7 @@ Connection::Rings::Rings(const Endpoint& own, int file, bool made_here)
 Connection::Connection(const Endpoint& own, uint32_t id, Fd socket,
                        std::optional<Slot> connected_to)
     : number(id),
+      was_made_here(connected_to.has_value()),
       own_(own),
       socket_(std::move(socket)),
       peer_copy_(own.directory.layout().lanes[own.lane].copies[id]) {

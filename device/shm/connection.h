@@ -32,15 +32,23 @@ class Connection {
   Sent put(const Route& route, Packet& run, Buffers payload) {
     const Sent sent = rings_->producer.put(route, run, payload);
     if (sent == Sent::kYes) [[likely]]
-      notify();
+      on_put(run);
     return sent;
   }
+  std::byte* open_short(Operation operation, uint32_t length) {
+    return rings_->producer.open_short(operation, length);
+  }
+  void close_short(const Packet& packet) {
+    rings_->producer.close_short(packet);
+    on_put(packet);
+  }
   // Takes what has come, and reaps what has been consumed. True if anything moved.
-  bool service(Sink& sink, Acceptor& acceptor) {
-    bool moved = rings_->producer.reap(acceptor);
+  template <typename Owner>
+  bool service(Owner& owner) {
+    bool moved = rings_->producer.reap(owner);
     if (rings_->producer.lender.has_loans() && peer_) moved |= rings_->producer.lender.help(*peer_);
     if (heat == Heat::kHot ? rings_->consumer.has_batch() : has_frame()) {
-      const Consumer::Taken taken = rings_->consumer.take(sink);
+      const Consumer::Taken taken = rings_->consumer.take(owner);
       if (taken.report) notify();
       moved |= taken.any;
     }
@@ -61,10 +69,12 @@ class Connection {
   Slot slot() const { return slot_; }
 
   const uint32_t number;
+  const bool was_made_here;
 
   // The port's record of how it polls this connection.
   enum class Heat : uint8_t { kCold, kHot, kCooling };
   Heat heat = Heat::kCold;
+  bool is_hot() const { return heat == Heat::kHot && !has_hung_up; }
   bool is_listed = false;
   bool has_hung_up = false;
   uint8_t uses = 0;
@@ -80,6 +90,11 @@ class Connection {
     Consumer consumer;
   };
 
+  void on_put(const Packet& run) {
+    ++own_.counters.shm_frames_sent;
+    own_.counters.shm_bytes_sent += run.length;
+    notify();
+  }
   // With no fence, this may read "polled" just as the peer stops polling. The peer allows for that
   // by looking once more, a little later.
   void notify() {

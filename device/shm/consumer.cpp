@@ -3,32 +3,9 @@
 namespace uroce::device {
 namespace {
 
-// A poll returns to the application after this much, so that it can post more receives.
-constexpr uint32_t kFramesInBatch = 32;
-constexpr uint32_t kBytesInBatch = 128 << 10;
-
 Packet decode(const Frame& frame, uint32_t notes, uint32_t length) {
-  const uint32_t mtu_code = (notes & Frame::kMtuMask) >> 24;
-  const uint32_t selector = frame.selector.get();
-  Packet packet{.service = static_cast<Service>(frame.service),
-                .operation = static_cast<Operation>(frame.operation),
-                .flags = frame.flags,
-                .syndrome = frame.syndrome,
-                .destination = Qpn{frame.destination.get() & kMask24},
-                .psn = Psn(frame.psn.get()),
-                .length = length,
-                .immediate = frame.immediate.get(),
-                .source = Qpn{notes & kMask24},
-                .key = selector,
-                .srq = Qpn{selector & kMask24},
-                .mtu = mtu_code != 0 ? 128U << mtu_code : 0};
-  if (packet.operation != Operation::kSend) {
-    packet.key = frame.remote.key.get();
-    packet.dma_length = frame.remote.dma_length.get();
-    packet.address = frame.remote.address.get();
-    packet.swap_add = frame.remote.operands[0].load(__ATOMIC_RELAXED);
-    packet.compare = frame.remote.operands[1].get();
-  }
+  Packet packet = frame.header(notes, length);
+  if (packet.operation != Operation::kSend) frame.read_remote(packet);
   return packet;
 }
 
@@ -58,11 +35,27 @@ bool clashes(const Borrower::Piece& a, const Borrower::Piece& b) {
 
 }  // namespace
 
-// Null if the payload would lie outside the ring.
 std::byte* Consumer::data(Frame& from, uint32_t length) const {
   const uint64_t offset = from.data_offset().load(__ATOMIC_RELAXED);
   return offset <= Ring::kDataSize && length <= Ring::kDataSize - offset ? ring_.data + offset
                                                                          : nullptr;
+}
+
+std::byte* Consumer::claim_data(Frame& from, uint32_t length) const {
+  std::byte* payload = data(from, length);
+  for (uint32_t at = 0; at < length && payload != nullptr; at += kLine) claim_line(payload + at);
+  return payload;
+}
+
+void Consumer::release_data(std::byte* payload, uint32_t length) {
+  for (uint32_t at = 0; at < length; at += kLine) payload[at] = {};
+}
+
+// Frames lie too many instructions apart for the processor to overlap their cache misses.
+uint32_t Consumer::claim_announced() const {
+  const uint32_t ready = std::min(announced(), kFramesInBatch);
+  for (uint32_t i = 1; i < ready; ++i) claim_line(&frame(next_ + i));
+  return ready;
 }
 
 Verdict Consumer::offer(Sink& sink, const Packet& packet, uint32_t notes, const std::byte* payload,
@@ -152,34 +145,25 @@ Verdict Consumer::take_one(uint32_t notes, uint32_t length, Sink& sink) {
     route_ = record.to_route(Route::kAnyPort);
     return Verdict::kAccepted;
   }
-  std::byte* payload = length <= Frame::inline_room(packet.operation)
-                           ? from.inline_payload(packet.operation)
-                           : data(from, length);
+  std::byte* payload = payload_of(from, packet.operation, length);
   if (payload == nullptr || packet.service > Service::kXrc ||
       packet.operation > Operation::kAtomicAcknowledge) [[unlikely]] {
     ++counters_.drop_malformed;
     return Verdict::kDone;
   }
-  const uint32_t outside = length > Frame::inline_room(packet.operation) ? length : 0;
-  for (uint32_t at = 0; at < outside; at += kLine) claim_line(payload + at);
   const Verdict verdict = offer(sink, packet, notes, payload);
-  if (verdict == Verdict::kWait) [[unlikely]]
-    return verdict;
-  for (uint32_t at = 0; at < outside; at += kLine) payload[at] = {};
+  if (verdict != Verdict::kWait && length > Frame::inline_room(packet.operation))
+    release_data(payload, length);
   return verdict;
 }
 
-Consumer::Taken Consumer::take(Sink& sink) {
-  const uint32_t first = next_;
+bool Consumer::take_any(Sink& sink, uint32_t ready) {
+  const uint32_t end = next_ + (ready != 0 ? ready : kFramesInBatch);
   uint32_t all_notes = 0;
   uint32_t notes = 0;
   uint64_t bytes = 0;
   placed_ = 0;
-  // Frames lie too many instructions apart for the processor to overlap their cache misses.
-  const uint32_t ready = in_stream_ ? std::min(announced(), kFramesInBatch) : 0;
-  for (uint32_t i = 1; i < ready; ++i) claim_line(&frame(next_ + i));
-  const uint32_t most = ready != 0 ? ready : kFramesInBatch;
-  do {
+  for (bool is_past = false; (placed_ != 0 || !is_past) && has_frame();) {
     Frame& from = frame(next_);
     notes = from.source.load(__ATOMIC_RELAXED);
     const uint32_t length = from.length.load(__ATOMIC_RELAXED);
@@ -191,17 +175,13 @@ Consumer::Taken Consumer::take(Sink& sink) {
     } else if (ready != 0) {
       from.stamp.store(next_ + 1);  // see claim_line()
     }
-    ++next_;
     all_notes |= notes;
     bytes += length;
-  } while ((placed_ != 0 || (next_ - first < most && bytes < kBytesInBatch)) && has_frame());
+    is_past |= ++next_ == end || bytes >= kBytesInBatch;
+  }
   in_stream_ = (notes & Frame::kStreaming) != 0 && bytes < kBytesInBatch;
-  wait_until_ = kNever;
-  if (next_ == first) return {};
-  ring_.consumed.store(uint64_t{refusals_} << 32 | next_);
-  counters_.shm_frames_received += next_ - first;
   counters_.shm_bytes_received += bytes;
-  return {true, (all_notes & Frame::kReport) != 0};
+  return (all_notes & Frame::kReport) != 0;
 }
 
 }  // namespace uroce::device

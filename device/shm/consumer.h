@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "device/core/counters.h"
 #include "device/core/link.h"
+#include "device/limits.h"
 #include "device/shm/frame.h"
 #include "device/shm/loans.h"
 
@@ -39,19 +40,49 @@ class Consumer {
     bool any = false;
     bool report = false;  // the producer wants to hear of it
   };
-  // Delivers a batch of frames. There is at least one.
-  [[gnu::noinline, gnu::flatten]] Taken take(Sink& sink);
+  // Delivers a batch of frames. There is at least one. `sink` is a Sink that also has
+  // `deliver_short(packet, payload)`, which is as Responder::take_short.
+  template <typename ShortSink>
+  Taken take(ShortSink& sink) {
+    const uint32_t first = next_;
+    const uint32_t ready = in_stream_ ? claim_announced() : 0;
+    take_shorts(sink, ready);
+    const bool report = next_ != first || take_any(sink, ready);
+    wait_until_ = kNever;
+    if (next_ == first) return {};
+    ring_.consumed.store(uint64_t{refusals_} << 32 | next_);
+    counters_.shm_frames_received += next_ - first;
+    return {true, report};
+  }
 
  private:
   static constexpr Nanos kLongestWait = 4 * kMicrosecond;
+  // A poll returns to the application after this much, so that it can post more receives.
+  static constexpr uint32_t kFramesInBatch = 32;
+  static constexpr uint32_t kBytesInBatch = 128 << 10;
 
-  Frame& frame(uint32_t index) const { return ring_.frames[index % Ring::kFrames]; }
+  Frame& frame(uint32_t index) const { return ring_.frame(index); }
   bool is_published(uint32_t index) const { return frame(index).stamp.load() == index + 1; }
   uint32_t announced() const {
     const uint32_t count = ring_.announced.load() - next_;
     return count <= Ring::kFrames ? count : 0;
   }
+  // Each is null if the payload would lie outside the ring.
   std::byte* data(Frame& from, uint32_t length) const;
+  std::byte* payload_of(Frame& from, Operation operation, uint32_t length) const {
+    return length <= Frame::inline_room(operation) ? from.inline_payload(operation)
+                                                   : claim_data(from, length);
+  }
+  [[gnu::noinline]] std::byte* claim_data(Frame& from, uint32_t length) const;
+  [[gnu::noinline]] static void release_data(std::byte* payload, uint32_t length);
+  [[gnu::noinline]] uint32_t claim_announced() const;
+
+  // `ready` frames have been announced and claimed. The second returns Taken::report.
+  template <typename ShortSink>
+  [[gnu::noinline, gnu::flatten]] void take_shorts(ShortSink& sink, uint32_t ready);
+  [[gnu::noinline, gnu::flatten]] bool take_any(Sink& sink, uint32_t ready);
+  template <Operation kOperation, typename ShortSink>
+  bool take_short(Frame& from, uint32_t notes, ShortSink& sink);
   Verdict offer(Sink& sink, const Packet& packet, uint32_t notes, const std::byte* payload,
                 uint32_t placed = 0);
   Verdict take_one(uint32_t notes, uint32_t length, Sink& sink);
@@ -69,5 +100,47 @@ class Consumer {
   Route route_{.port = Route::kAnyPort};
   std::optional<Borrower> borrower_;
 };
+
+template <Operation kOperation, typename ShortSink>
+bool Consumer::take_short(Frame& from, uint32_t notes, ShortSink& sink) {
+  const uint32_t length = from.length.load(__ATOMIC_RELAXED);
+  const bool is_outside = length > Frame::inline_room(kOperation);
+  if (is_outside && length > kMaxMtu) return false;
+  std::byte* payload = payload_of(from, kOperation, length);
+  Packet packet = from.header(notes, length);
+  packet.operation = kOperation;
+  if (kOperation != Operation::kSend) from.read_remote(packet);
+  if ((is_outside && payload == nullptr) || !sink.deliver_short(packet, payload)) [[unlikely]]
+    return false;
+  counters_.shm_bytes_received += length;
+  if (is_outside) release_data(payload, length);
+  return true;
+}
+
+template <typename ShortSink>
+void Consumer::take_shorts(ShortSink& sink, uint32_t ready) {
+  const uint32_t end = next_ + (ready != 0 ? ready : kFramesInBatch);
+  Frame* from = &frame(next_);
+  do {
+    const uint32_t notes = from->source.load(__ATOMIC_RELAXED);
+    if ((notes & (Frame::kRoute | Frame::kLoan | Frame::kWantsAck)) != 0 ||
+        (notes & Frame::kMtuMask) == 0 || from->service != static_cast<uint8_t>(Service::kRc))
+        [[unlikely]] {
+      return;
+    }
+    in_stream_ = (notes & Frame::kStreaming) != 0;
+    const auto operation = static_cast<Operation>(from->operation);
+    if (operation == Operation::kSend
+            ? !take_short<Operation::kSend>(*from, notes, sink)
+            : operation != Operation::kWrite || !take_short<Operation::kWrite>(*from, notes, sink))
+        [[unlikely]] {
+      return;
+    }
+    const uint32_t index = ++next_;
+    if (ready != 0) from->stamp.store(index);  // see claim_line()
+    if (index == end) return;
+    from = &frame(index);
+  } while (from->stamp.load() == next_ + 1);
+}
 
 }  // namespace uroce::device

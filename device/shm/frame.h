@@ -62,6 +62,30 @@ struct alignas(64) Frame {
   std::byte* inline_payload(Operation op) {
     return reinterpret_cast<std::byte*>(this + 1) - inline_room(op);
   }
+  // The packet's headers, but for those that a send lacks. `notes` and `bytes` are `source` and
+  // `length`, as the caller has read them once.
+  Packet header(uint32_t notes, uint32_t bytes) const {
+    const uint32_t mtu_code = (notes & kMtuMask) >> 24;
+    return {.service = static_cast<Service>(service),
+            .operation = static_cast<Operation>(operation),
+            .flags = flags,
+            .syndrome = syndrome,
+            .destination = Qpn{destination.get() & kMask24},
+            .psn = Psn(psn.get()),
+            .length = bytes,
+            .immediate = immediate.get(),
+            .source = Qpn{notes & kMask24},
+            .key = selector.get(),
+            .srq = Qpn{selector.get() & kMask24},
+            .mtu = mtu_code != 0 ? 128U << mtu_code : 0};
+  }
+  void read_remote(Packet& packet) const {
+    packet.key = remote.key.get();
+    packet.dma_length = remote.dma_length.get();
+    packet.address = remote.address.get();
+    packet.swap_add = remote.operands[0].get();
+    packet.compare = remote.operands[1].get();
+  }
   // For a loan, the payload's address, or 0 once it is revoked.
   Le64& data_offset() { return remote.operands[1]; }
   // A loan's last bytes, which land after the rest: programs poll a word there.
@@ -106,6 +130,10 @@ struct Ring {
   // read several times faster than one that must be taken from it.
   static constexpr uint32_t kDataSize = 4 << 20;
 
+  // Consecutive frames are scattered. Otherwise the consumer's processor would prefetch, and so
+  // take away, the lines that the producer is about to write. The polynomial is a permutation.
+  Frame& frame(uint32_t index) { return frames[index * (2 * index + 1) % kFrames]; }
+
   // The consumer writes these. The first counts frames consumed and, in its top half, refused.
   alignas(128) Le64 consumed;
   alignas(128) Le32 is_polled;  // so the other side need not ring
@@ -122,7 +150,7 @@ static_assert(sizeof(Ring) == 65536 + Ring::kDataSize);
 // The first message each way on a connection's socket. It carries the sender's directory and
 // waker and, from the side that connects, the rings.
 struct Hello {
-  static constexpr uint32_t kVersion = 0x75720001;
+  static constexpr uint32_t kVersion = 0x75720002;
 
   Le32 version;
   Le32 slot;

@@ -20,7 +20,7 @@ uint64_t share_state(uint32_t first, Share::Stage stage) { return uint64_t{first
 }  // namespace
 
 bool Lender::lend(uint32_t index, const Loan& loan) {
-  Frame& frame = ring_.frames[index % Ring::kFrames];
+  Frame& frame = ring_.frame(index);
   const std::byte* tail = loan.memory + loan.length - Frame::kLoanTail;
   if (!guarded_copy(frame.loan_tail(), tail, Frame::kLoanTail)) return false;
   frame.data_offset().set(reinterpret_cast<uintptr_t>(loan.memory));
@@ -89,7 +89,7 @@ bool Borrower::pull(uint32_t first, std::span<const Piece> pieces, Part part) {
   }
   const auto still_lent = [&] {
     for (uint32_t i = 0; i < pieces.size(); ++i) {
-      Frame& frame = ring_.frames[(first + i) % Ring::kFrames];
+      Frame& frame = ring_.frame(first + i);
       if (frame.data_offset().load(__ATOMIC_SEQ_CST) == 0) return false;
     }
     return true;

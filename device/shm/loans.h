@@ -42,7 +42,7 @@ class Lender {
     bool any = false;
     for (uint32_t i = 0; i < Ring::kFrames && count_ != 0; ++i) {
       if (loans_[i].memory == nullptr || !chosen(loans_[i])) continue;
-      ring_.frames[i].data_offset().exchange(0);
+      ring_.frame(i).data_offset().exchange(0);
       loans_[i] = {};
       --count_;
       any = true;

@@ -24,7 +24,10 @@ bool ShmLink::connect() {
 }
 
 void ShmLink::offer(Connection& connection) {
-  if (connection_ != nullptr) return;
+  // Two lanes often connect to each other at once. If they can still agree, each polls one less.
+  const bool is_better = connection_ != nullptr && connection_->producer().is_unused() &&
+                         connection.was_made_here == (port_.slot() < slot_);
+  if (connection_ != nullptr && !is_better) return;
   connection_ = &connection;
   was_connected_ = true;
   stalled_since_ = kNever;
@@ -41,8 +44,6 @@ Sent ShmLink::transmit(const Route& route, Packet& run, Buffers payload) {
   if (sent != Sent::kYes) [[unlikely]] {
     return sent == Sent::kBlocked && has_stalled() ? lose(run) : sent;
   }
-  ++counters_.shm_frames_sent;
-  counters_.shm_bytes_sent += run.length;
   return sent;
 }
 

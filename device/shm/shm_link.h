@@ -15,6 +15,7 @@ class ShmLink final : public Link {
   }
 
   [[gnu::flatten]] Sent transmit(const Route& route, Packet& run, Buffers payload) override;
+
   [[gnu::flatten]] bool shortcut(const Packet& request, Buffers local, bool awaited) override;
   void recall(Qpn source) override;
   bool peer_is_behind(Qpn source) override;
@@ -25,6 +26,8 @@ class ShmLink final : public Link {
   // Whether a datagram would be blocked.
   bool is_full();
 
+  // Null while there is none.
+  Connection* connection() const { return connection_; }
   void offer(Connection& connection);
   void withdraw(const Connection& connection);
 

@@ -175,27 +175,17 @@ void ShmPort::warm(Connection& connection) {
   ++hot_;
 }
 
-bool ShmPort::poll(Sink& sink, Acceptor& acceptor, bool may_heat) {
-  if (record_.rung.load(__ATOMIC_SEQ_CST) != 0) [[unlikely]]
-    list_rung();
-  bool any_moved = false;
-  for (size_t i = 0; i < listed_.size(); ++i) {
-    Connection& connection = *listed_[i];
-    const bool moved = connection.service(sink, acceptor);
-    any_moved |= moved;
-    if (connection.heat == Connection::Heat::kHot && !connection.has_hung_up) [[likely]] {
-      connection.uses |= moved ? 1 : 0;
-      continue;
-    }
-    if (moved && may_heat && !connection.has_hung_up) warm(connection);
-    const bool is_done = connection.heat == Connection::Heat::kCold || connection.has_hung_up;
-    if (!is_done || connection.has_frame()) continue;
-    connection.is_listed = false;
-    listed_[i--] = listed_.back();
-    listed_.pop_back();
-    if (connection.has_hung_up) remove(connection);
-  }
-  return any_moved;
+// For a connection that is not hot. If it leaves the list, the last one takes its place.
+bool ShmPort::keep_listed(size_t position, bool is_busy) {
+  Connection& connection = *listed_[position];
+  if (is_busy && !connection.has_hung_up) warm(connection);
+  const bool is_done = connection.heat == Connection::Heat::kCold || connection.has_hung_up;
+  if (!is_done || connection.has_frame()) return true;
+  connection.is_listed = false;
+  listed_[position] = listed_.back();
+  listed_.pop_back();
+  if (connection.has_hung_up) remove(connection);
+  return false;
 }
 
 void ShmPort::cool(Nanos now, bool all) {

@@ -29,7 +29,37 @@ class ShmPort {
   void abandon() noexcept;
 
   // True if anything moved. Only a caller that will come back by itself may heat a connection.
-  [[gnu::flatten]] bool poll(Sink& sink, Acceptor& acceptor, bool may_heat);
+  // `owner` is what Consumer::take and Producer::reap need.
+  template <typename Owner>
+  bool poll(Owner& owner, bool may_heat) {
+    if (record_.rung.load(__ATOMIC_SEQ_CST) != 0) [[unlikely]]
+      list_rung();
+    bool any_moved = false;
+    for (size_t i = 0; i < listed_.size(); ++i) {
+      Connection& connection = *listed_[i];
+      const bool moved = connection.service(owner);
+      any_moved |= moved;
+      if (connection.is_hot()) [[likely]] {
+        connection.uses |= moved ? 1 : 0;
+      } else if (!keep_listed(i, moved && may_heat)) {
+        --i;
+      }
+    }
+    return any_moved;
+  }
+  // Whether no peer has rung, and at most one is listed, and hot. The second then does for poll().
+  bool is_simple() const {
+    return record_.rung.load(__ATOMIC_SEQ_CST) == 0 &&
+           (listed_.empty() || (listed_.size() == 1 && listed_[0]->is_hot()));
+  }
+  template <typename Owner>
+  bool poll_simply(Owner& owner) {
+    if (listed_.empty()) return false;
+    Connection& connection = *listed_[0];
+    if (!connection.service(owner)) return false;
+    connection.uses = 1;
+    return true;
+  }
   // Stops polling the idle hot connections, or all of them.
   void cool(Nanos now, bool all);
   // Whether poll() must be called again soon, even if no peer rings.
@@ -51,6 +81,7 @@ class ShmPort {
   void on_readable(Connection& connection);
   void list(Connection& connection);
   [[gnu::noinline]] void list_rung();
+  [[gnu::noinline]] bool keep_listed(size_t position, bool is_busy);
   void warm(Connection& connection);
   [[gnu::noinline]] void remove(Connection& connection);
   void share_out_memory();

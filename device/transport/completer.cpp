@@ -9,7 +9,11 @@ void Requester::on_accepted(Psn end) {
   const uint32_t count = end.since(Psn(acked_));
   if (count > high_ - acked_) [[unlikely]]
     return;
-  acknowledge(acked_ + count);
+  const uint32_t wanted = acked_ + count;
+  if (accepted_ == acked_ && sent_ == high_ && qp_.current() == IBV_QPS_RTS) [[likely]]
+    retire_short(count);
+  if (acked_ != wanted) [[unlikely]]
+    acknowledge(wanted);
   resume();
 }
 
@@ -51,6 +55,23 @@ bool Requester::acknowledge(uint32_t end) {
   return acked_ - start >= end - start;
 }
 
+// What acknowledge() does for a run of sends and writes of one packet, with no retry under way.
+void Requester::retire_short(uint32_t most) {
+  const uint32_t mtu = qp_.mtu;
+  const uint32_t first = done_;
+  const uint32_t end = first + std::min(most, next_ - first);
+  uint32_t index = first;
+  for (; index != end; ++index) {
+    const Work work(ring_, index);
+    if (work.opcode() > UROCEDV_WQE_SEND_IMM || work.length > mtu) break;
+    if (work.is_signaled()) complete(work, index, UROCEDV_CQE_SUCCESS);
+  }
+  done_ = index;
+  accepted_ = acked_ += index - first;
+  done_first_ += index - first;
+  if (index != first) note_progress(index - first);
+}
+
 void Requester::advance(uint32_t end) {
   const uint32_t count = end - acked_;
   if (count > sent_ - acked_) [[unlikely]] {
@@ -68,15 +89,17 @@ void Requester::note_progress(uint32_t count) {
   if (qp_.link->window != nullptr && qp_.is_reliable()) open_window(count);
 }
 
+void Requester::complete(const Work& work, uint32_t index, Status status) {
+  qp_.fabric.complete(
+      qp_, *qp_.send_cq,
+      {.control = urocedv_cqe_status_bits(status) | urocedv_cqe_opcode_bits(work.opcode()) |
+                  urocedv_cqe_index_bits(index),
+       .queue = qp_.queue,
+       .byte_len = work.length});
+}
+
 void Requester::retire(const Work& work, Status status) {
-  if (work.is_signaled() || status != UROCEDV_CQE_SUCCESS) {
-    qp_.fabric.complete(
-        qp_, *qp_.send_cq,
-        {.control = urocedv_cqe_status_bits(status) | urocedv_cqe_opcode_bits(work.opcode()) |
-                    urocedv_cqe_index_bits(done_),
-         .queue = qp_.queue,
-         .byte_len = work.length});
-  }
+  if (work.is_signaled() || status != UROCEDV_CQE_SUCCESS) complete(work, done_, status);
   if (next_ == done_) {
     if (begun_ == done_) ++begun_;
     ++next_;

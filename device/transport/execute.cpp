@@ -9,29 +9,6 @@ constexpr uint32_t kWord = sizeof(uint64_t);
 
 }  // namespace
 
-// The commonest request: a whole send that fits any MTU, in turn, to a receive with one buffer.
-// Anything else, and any error, is left to the full checks, which find the receive already taken.
-bool Responder::try_short_send(const Arrival& arrival) {
-  const Packet& packet = arrival.packet;
-  const uint32_t length = packet.length;
-  if (packet.operation != Operation::kSend || length - 1 >= kMinMtu || packet.psn != expected ||
-      (packet.flags & (Packet::kOnly | Packet::kInvalidate)) != Packet::kOnly || in_message_ ||
-      answer_count_ != 0 || qp_.service == Service::kXrc || !take_receive() ||
-      receive_.count != 1) {
-    return false;
-  }
-  const Access access = access_of(receive_.segments[0], receive_queue().pd, IBV_ACCESS_LOCAL_WRITE);
-  std::byte* memory = nullptr;
-  if (length > access.length || !qp_.fabric.keys.find_local(access, memory) || memory == nullptr ||
-      !guarded_copy(memory, arrival.payload, length)) {
-    return false;
-  }
-  received_ = length;
-  complete_message(packet,
-                   packet.has(Packet::kImmediate) ? UROCEDV_WQE_SEND_IMM : UROCEDV_WQE_SEND);
-  return true;
-}
-
 Responder::Outcome Responder::execute(const Arrival& arrival) {
   const Packet& packet = arrival.packet;
   // The specification lets a later request overtake a read, but few NICs do.
@@ -121,10 +98,6 @@ Responder::Outcome Responder::execute_send(const Arrival& arrival) {
   }
   complete_message(packet, opcode);
   return Outcome::kDone;
-}
-
-Access Responder::remote_access(const Packet& packet, uint64_t length, uint32_t rights) const {
-  return {Key{packet.key}, qp_.pd, packet.address, length, rights, qp_.number};
 }
 
 bool Responder::has_qp_right(uint32_t right) {

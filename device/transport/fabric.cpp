@@ -33,8 +33,12 @@ bool Fabric::run_waiters() {
   return sent;
 }
 
-void Fabric::hold(Qp& qp, Cq& cq, Completion completion) {
-  held_.push_back({&qp, &cq, completion});
+void Fabric::complete_any(Qp& qp, Cq& cq, Completion completion) {
+  ++completions;
+  if (holding_) return held_.push_back({&qp, &cq, completion});
+  if (!cq.push(completion, qp.number, timers)) {
+    qp.doom("its CQ has overrun: make the CQ larger, or poll it sooner");
+  }
 }
 
 void Fabric::release_completions() {

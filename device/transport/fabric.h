@@ -48,6 +48,9 @@ class Fabric {
   bool holds_completions() const { return !held_.empty(); }
   void release_completions();
   inline void complete(Qp& qp, Cq& cq, const Completion& completion);
+  // Whether that would do no more than write the CQE, which is all that the second does.
+  bool can_complete_quietly(const Cq& cq) const { return !holding_ && cq.is_quiet(); }
+  inline void complete_quietly(Qp& qp, Cq& cq, const Completion& completion);
 
   KeyTable& keys;
   Counters& counters;
@@ -64,7 +67,7 @@ class Fabric {
   };
 
   bool run_waiters();
-  [[gnu::noinline]] void hold(Qp& qp, Cq& cq, Completion completion);
+  [[gnu::noinline]] void complete_any(Qp& qp, Cq& cq, Completion completion);
 
   List<Qp> responding_;
   List<Link> congested_;

@@ -137,7 +137,19 @@ ibv_qp_attr Qp::query() const {
 
 void Qp::set_state(ibv_qp_state next) {
   state.store(next);
+  review_short_path();
   fabric.state_changed(*this);
+}
+
+void Qp::set_port_down(bool is_down) {
+  port_is_down = is_down;
+  review_short_path();
+}
+
+void Qp::review_short_path() {
+  sends_short = service == Service::kRc && current() == IBV_QPS_RTS && !port_is_down && link &&
+                link->is_local;
+  responder.close_short_path();
 }
 
 void Qp::enter_error() {

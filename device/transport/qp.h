@@ -42,6 +42,7 @@ struct Qp final : private Timer {
     ++fabric.counters.drop_port_down;
     return Sent::kYes;
   }
+  void set_port_down(bool is_down);
   void report(const std::string& cause);
 
   Fabric& fabric;
@@ -49,6 +50,7 @@ struct Qp final : private Timer {
   const Service service;
   bool port_is_down = false;
   bool established = false;  // has had a request
+  bool sends_short = false;  // its type, state, port and link allow Requester::send_short
   std::atomic<ibv_qp_state> state{IBV_QPS_RESET};
   uint32_t mtu = kMaxMtu;  // in bytes; the port's, on UD
   Qpn peer{};
@@ -73,6 +75,7 @@ struct Qp final : private Timer {
 
  private:
   bool is_from_peer(const Arrival& arrival) const;
+  void review_short_path();
   void flush();
   void reset();
   [[gnu::cold, gnu::noinline]] Verdict drop(uint64_t& counter, const char* cause);
@@ -81,13 +84,47 @@ struct Qp final : private Timer {
   bool doomed_ = false;
 };
 
-inline void Fabric::complete(Qp& qp, Cq& cq, const Completion& completion) {
-  ++completions;
-  if (holding_) [[unlikely]]
-    return hold(qp, cq, completion);
-  if (!cq.push(completion, qp.number, timers)) [[unlikely]] {
-    qp.doom("its CQ has overrun: make the CQ larger, or poll it sooner");
+inline Access Responder::remote_access(const Packet& packet, uint64_t length,
+                                       uint32_t rights) const {
+  return {Key{packet.key}, qp_.pd, packet.address, length, rights, qp_.number};
+}
+
+inline Packet Requester::header(const Work& work, Service service) const {
+  Packet packet{
+      .service = service,
+      .operation = work.traits.operation,
+      .flags = static_cast<uint8_t>(work.traits.flags | Packet::kOnly),
+      .destination = qp_.peer,
+      .psn = Psn(sent_),
+      .immediate = urocedv_from_le32(work.wqe.immediate),
+      .source = qp_.number,
+      .key = urocedv_from_le32(work.wqe.key),
+      .dma_length = work.length,
+      .srq = Qpn{urocedv_from_le32(work.wqe.target) & kMask24},
+      .mtu = qp_.mtu,
+      .address = urocedv_from_le64(work.wqe.remote_addr),
+  };
+  if (work.consumes_receive()) {
+    packet.flags |= urocedv_send_wqe_solicited_of(work.control) * Packet::kSolicited;
   }
+  if (is_reliable(service)) packet.flags |= Packet::kAckRequest;
+  if (service == Service::kUd) {
+    packet.destination = packet.srq;
+    // The top bit asks for the QP's own Q_Key.
+    if (packet.key >> 31 != 0) packet.key = qp_.attr.qkey;
+  }
+  return packet;
+}
+
+inline void Fabric::complete_quietly(Qp& qp, Cq& cq, const Completion& completion) {
+  ++completions;
+  cq.write(completion, qp.number);
+}
+
+inline void Fabric::complete(Qp& qp, Cq& cq, const Completion& completion) {
+  if (can_complete_quietly(cq)) [[likely]]
+    return complete_quietly(qp, cq, completion);
+  complete_any(qp, cq, completion);
 }
 
 }  // namespace uroce::device

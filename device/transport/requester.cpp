@@ -41,54 +41,28 @@ bool Requester::run() {
   return runs != 0;
 }
 
-// The commonest WQEs each get their own copy of the one step, in which most tests fold away.
 Requester::Step Requester::step(uint32_t end) {
-  const Work work(ring_, next_);
-  if (qp_.service == Service::kRc && qp_.link->window == nullptr && sent_ == next_first_ &&
-      work.length <= kMinMtu) {
-    const uint32_t signaled = work.control & urocedv_send_wqe_signaled_bits(1);
-    const auto is = [&](uint32_t form) { return (work.control ^ signaled) == form; };
-    const auto step_as = [&](uint32_t form) {
-      return step(Work(work.wqe, form | signaled, work.length), {Service::kRc, nullptr, 0}, end);
-    };
-    const uint32_t one = urocedv_send_wqe_segments_bits(1);
-    const uint32_t inlined = urocedv_send_wqe_is_inline_bits(1);
-    if (is(UROCEDV_WQE_SEND | one)) return step_as(UROCEDV_WQE_SEND | one);
-    if (is(UROCEDV_WQE_SEND | inlined)) return step_as(UROCEDV_WQE_SEND | inlined);
-    if (is(UROCEDV_WQE_WRITE | one)) return step_as(UROCEDV_WQE_WRITE | one);
-  }
-  return step_any(end);
-}
-
-Requester::Step Requester::step_any(uint32_t end) {
   const Work work(ring_, next_);
   if (qp_.service >= Service::kUd && work.traits.kind != OpcodeTraits::kLocal &&
       work.suits(qp_.service) && !aim(work)) {
     return fail_in_order(UROCEDV_CQE_LOC_QP_OP_ERR,
                          "its address handle is destroyed, or is of another protection domain");
   }
-  return step(work,
-              {qp_.service, qp_.is_reliable() ? qp_.link->window : nullptr, sent_ - next_first_},
-              end);
-}
-
-Requester::Step Requester::step(const Work& work, Setting setting, uint32_t end) {
-  if (!work.suits(setting.service)) [[unlikely]] {
+  if (!work.suits(qp_.service)) [[unlikely]] {
     return fail_in_order(UROCEDV_CQE_LOC_QP_OP_ERR, "this type of QP lacks the opcode");
   }
-  if (urocedv_send_wqe_fence_of(work.control) != 0 && unanswered_ != 0 && setting.sent == 0) {
+  if (urocedv_send_wqe_fence_of(work.control) != 0 && unanswered_ != 0 && sent_ == next_first_) {
     return Step::kWait;
   }
   if (work.traits.kind == OpcodeTraits::kLocal) [[unlikely]]
     return run_local();
+  const bool is_plain = work.opcode() == UROCEDV_WQE_WRITE || work.opcode() == UROCEDV_WQE_READ;
+  if (is_plain && is_alone(end) && try_shortcut()) return Step::kMoved;
   BufferList buffers;
   const Status status = gather_list(work, buffers);
   if (status != UROCEDV_CQE_SUCCESS) [[unlikely]]
     return fail_in_order(status, nullptr);
-  const bool is_plain = work.opcode() == UROCEDV_WQE_WRITE || work.opcode() == UROCEDV_WQE_READ;
-  const bool is_alone = done_ == begun_ && next_ + 1 == end;
-  if (is_plain && is_alone && try_shortcut(Buffers(buffers.data()))) return Step::kMoved;
-  return send(work, setting, Buffers(buffers.data()));
+  return send(work, Buffers(buffers.data()));
 }
 
 // Waits for all earlier work, so that it runs once however often that is retried.
@@ -148,38 +122,20 @@ Status Requester::gather_list(const Work& work, BufferList& buffers) const {
   return resolved.length == work.length ? UROCEDV_CQE_SUCCESS : UROCEDV_CQE_LOC_LEN_ERR;
 }
 
-Packet Requester::header(const Work& work, Service service) const {
-  Packet packet{
-      .service = service,
-      .operation = work.traits.operation,
-      .flags = static_cast<uint8_t>(work.traits.flags | Packet::kOnly),
-      .destination = qp_.peer,
-      .psn = Psn(sent_),
-      .immediate = urocedv_from_le32(work.wqe.immediate),
-      .source = qp_.number,
-      .key = urocedv_from_le32(work.wqe.key),
-      .dma_length = work.length,
-      .srq = Qpn{urocedv_from_le32(work.wqe.target) & kMask24},
-      .mtu = qp_.mtu,
-      .address = urocedv_from_le64(work.wqe.remote_addr),
-  };
-  if (urocedv_send_wqe_solicited_of(work.control) != 0 && work.consumes_receive()) {
-    packet.flags |= Packet::kSolicited;
-  }
-  if (is_reliable(service)) packet.flags |= Packet::kAckRequest;
-  if (service == Service::kUd) {
-    packet.destination = packet.srq;
-    // The top bit asks for the QP's own Q_Key.
-    if (packet.key >> 31 != 0) packet.key = qp_.attr.qkey;
-  }
-  return packet;
+bool Requester::gather(const urocedv_send_wqe& wqe, uint32_t control, uint32_t length,
+                       std::byte* to) const {
+  BufferList buffers;
+  return gather_list(Work(wqe, control, length), buffers) == UROCEDV_CQE_SUCCESS &&
+         Buffers(buffers.data()).gather(to, length);
 }
 
-bool Requester::try_shortcut(Buffers local) {
+bool Requester::try_shortcut() {
   const Work work(ring_, next_);
   // Only after a normal exchange is it known that both ends agree on PSNs.
   if (!heard_ || qp_.service != Service::kRc || qp_.port_is_down) return false;
-  if (!qp_.link->shortcut(header(work, Service::kRc), local,
+  BufferList buffers;
+  if (gather_list(work, buffers) != UROCEDV_CQE_SUCCESS ||
+      !qp_.link->shortcut(header(work, Service::kRc), Buffers(buffers.data()),
                           work.is_signaled() && qp_.send_cq->is_empty())) {
     return false;
   }
@@ -191,24 +147,25 @@ uint32_t Requester::read_chunk() const {
   return qp_.link->window != nullptr ? kLossyReadChunk : kReadChunk;
 }
 
-Requester::Step Requester::send(const Work& work, Setting setting, Buffers payload) {
+Requester::Step Requester::send(const Work& work, Buffers payload) {
+  const uint32_t already = sent_ - next_first_;  // packets of this WQE
   const uint32_t mtu = qp_.mtu;
-  const uint32_t offset = std::min(setting.sent * mtu, work.length);
+  const uint32_t offset = std::min(already * mtu, work.length);
   if (sent_ - acked_ >= kMostInFlight) [[unlikely]]
     return Step::kWait;
   uint32_t limit = kReadChunk;
-  if (const Window* window = setting.window) {
+  if (const Window* window = qp_.is_reliable() ? qp_.link->window : nullptr) {
     if (probing_ && sent_ != acked_) return Step::kWait;
     if (window->room() == 0) return Step::kBlocked;
     limit = probing_ ? mtu : std::max(mtu, window->stride() & -mtu);
   }
 
-  Packet packet = header(work, setting.service);
+  Packet packet = header(work, qp_.service);
   const bool is_message = work.traits.kind == OpcodeTraits::kMessage;
   if (is_message) [[likely]] {
     packet.length = std::min(work.length - offset, limit);
     if (offset + packet.length != work.length) packet.flags &= ~Packet::kLast;
-    if (packet.length > kMaxMtu && sent_ == high_ && setting.service == Service::kRc) {
+    if (packet.length > kMaxMtu && sent_ == high_ && qp_.service == Service::kRc) {
       packet.flags |= Packet::kLendable;
     }
     if (offset != 0) {
@@ -235,28 +192,28 @@ Requester::Step Requester::send(const Work& work, Setting setting, Buffers paylo
     return fail_in_order(UROCEDV_CQE_LOC_PROT_ERR, nullptr);
   if (!is_message) ++unanswered_;
   // A link shortens a run only by whole packets.
-  const uint32_t bytes = is_message && work.length <= kMinMtu ? work.length : packet.span();
+  const uint32_t bytes = packet.span();
   const uint32_t packets = packet_count(bytes, mtu);
   sent_ += packets;
   if (next_ == begun_) ++begun_;
-  if (setting.sent + packets >= work.packets(mtu)) {
+  if (already + packets >= work.packets(mtu)) {
     ++next_;
     next_first_ = sent_;
   }
-  note_sent(setting, bytes, packets);
+  note_sent(bytes, packets);
   return Step::kMoved;
 }
 
-void Requester::note_sent(Setting setting, uint32_t bytes, uint32_t packets) {
+void Requester::note_sent(uint32_t bytes, uint32_t packets) {
   const bool is_new = sent_ - acked_ > high_ - acked_;
   if (is_new) high_ = sent_;
-  if (!is_reliable(setting.service)) {
+  if (!qp_.is_reliable()) {
     acknowledge(sent_);
     return;
   }
   if (!is_set()) [[unlikely]]
     watch();
-  if (setting.window != nullptr) charge_window(bytes, packets, is_new);
+  if (qp_.link->window != nullptr) charge_window(bytes, packets, is_new);
 }
 
 void Requester::start(Psn first) {

@@ -15,6 +15,10 @@ class Requester final : Timer {
 
   // Sends what has been posted, as far as the link allows. True if anything moved.
   [[gnu::flatten]] bool run();
+  // Sends the next WQE, which has been posted, by short_path.h. False leaves it to run().
+  template <typename ShortLink>
+  bool send_short(ShortLink& link);
+  uint32_t unsent() const { return posted() - next_; }
   [[gnu::noinline, gnu::flatten]] void on_response(const Arrival& arrival);
   std::byte* foresee(const Packet& packet, uint32_t ahead) const;
   // The link reports that every request before `end` was carried out.
@@ -44,32 +48,32 @@ class Requester final : Timer {
     kRnrDelay,
   };
 
-  // What sending depends on besides the WQE. As values, they can be constants: see step().
-  struct Setting {
-    Service service;
-    const Window* window;  // null unless there is one to keep to
-    uint32_t sent;         // packets of this WQE
-  };
-
   uint32_t posted() const { return urocedv_load_acquire(&ring_.doorbell->index); }
 
   // Sending: requester.cpp.
   Step step(uint32_t end);
-  [[gnu::noinline, gnu::flatten]] Step step_any(uint32_t end);
-  Step step(const Work& work, Setting setting, uint32_t end);
   [[gnu::noinline]] Step run_local();
-  Step send(const Work& work, Setting setting, Buffers payload);
-  [[gnu::noinline, gnu::flatten]] bool try_shortcut(Buffers local);
-  Packet header(const Work& work, Service service) const;
+  Step send(const Work& work, Buffers payload);
+  bool is_alone(uint32_t end) const { return done_ == begun_ && next_ + 1 == end; }
+  [[gnu::noinline, gnu::flatten]] bool try_shortcut();
+  inline Packet header(const Work& work, Service service) const;
   Status gather_list(const Work& work, BufferList& buffers) const;
+  [[gnu::noinline]] bool gather(const urocedv_send_wqe& wqe, uint32_t control, uint32_t length,
+                                std::byte* to) const;
   bool aim(const Work& work);
   uint32_t read_chunk() const;
-  void note_sent(Setting setting, uint32_t bytes, uint32_t packets);
+  void note_sent(uint32_t bytes, uint32_t packets);
+
+  template <typename ShortLink>
+  bool send_short(const Work& work, ShortLink& link);
+  inline bool gather_short(const Work& work, std::byte* to) const;
 
   // Completing: completer.cpp.
-  bool acknowledge(uint32_t end);
+  [[gnu::noinline, gnu::flatten]] bool acknowledge(uint32_t end);
+  void retire_short(uint32_t most);
   void advance(uint32_t end);
   void note_progress(uint32_t count);
+  void complete(const Work& work, uint32_t index, Status status);
   void retire(const Work& work, Status status = UROCEDV_CQE_SUCCESS);
   void on_answer(const Arrival& arrival);
   [[gnu::noinline]] void on_nak(uint8_t code);

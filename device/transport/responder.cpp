@@ -8,10 +8,7 @@
 namespace uroce::device {
 
 Verdict Responder::on_request(const Arrival& arrival) {
-  return try_short_send(arrival) ? accept(arrival, 1, true) : on_any_request(arrival);
-}
-
-Verdict Responder::on_any_request(const Arrival& arrival) {
+  close_short_path();
   const Packet& packet = arrival.packet;
   if (!qp_.is_reliable() && packet.has(Packet::kFirst)) {
     // On UC, any first packet starts afresh.
@@ -27,12 +24,13 @@ Verdict Responder::on_any_request(const Arrival& arrival) {
     return refuse(arrival, outcome);
 
   operation_ = packet.operation;
-  return accept(arrival, packet_count(packet.span(), qp_.mtu), packet.has(Packet::kLast));
+  return accept(arrival);
 }
 
-Verdict Responder::accept(const Arrival& arrival, uint32_t packets, bool is_last) {
+Verdict Responder::accept(const Arrival& arrival) {
   const Packet& packet = arrival.packet;
-  expected = expected + packets;
+  const bool is_last = packet.has(Packet::kLast);
+  expected = expected + packet_count(packet.span(), qp_.mtu);
   nak_sent_ = false;
   // A NAK that has not left yet is no longer true.
   owed_code_ = syndrome::kAck;
@@ -41,6 +39,11 @@ Verdict Responder::accept(const Arrival& arrival, uint32_t packets, bool is_last
   if (!arrival.link_acknowledges && qp_.is_reliable() && packet.operation <= Operation::kWrite &&
       (packet.flags & (Packet::kAckRequest | Packet::kLast)) != 0) {
     owe(syndrome::kAck);
+  }
+  if (arrival.link_acknowledges && qp_.service == Service::kRc && is_last && !has_receive_ &&
+      !owes_ && answer_count_ == 0 && qp_.current() != IBV_QPS_ERR) {
+    short_source_ = qp_.peer;
+    short_queue_ = qp_.srq != nullptr ? &qp_.srq->queue : &own;
   }
   return Verdict::kAccepted;
 }

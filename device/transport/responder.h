@@ -14,7 +14,11 @@ class Responder {
  public:
   Responder(Qp& qp, const QpInit& init) : own(init.recv_ring, init.pd, init.queue), qp_(qp) {}
 
-  Verdict on_request(const Arrival& arrival);
+  [[gnu::noinline, gnu::flatten]] Verdict on_request(const Arrival& arrival);
+  // For an RC send or write that its link will acknowledge: see short_path.h. False leaves it to
+  // Qp::deliver, and the path is closed until a request that came that way has left nothing over.
+  inline bool take_short(const Packet& packet, const std::byte* payload);
+  void close_short_path() { short_source_ = kNobody; }
   [[gnu::noinline, gnu::flatten]] Verdict on_datagram(const Arrival& arrival);
   Foresight foresee(const Packet& packet, uint32_t ahead);
   // Sends what it owes, as far as the link allows. True if anything left.
@@ -33,6 +37,8 @@ class Responder {
   uint32_t msn = 0;
 
  private:
+  static constexpr Qpn kNobody{UINT32_MAX};
+
   // The outcome of a request that is in sequence.
   enum class Outcome : uint8_t { kDone, kNoReceive, kInvalid, kAccessError, kTooLong, kBadReceive };
   // A read, atomic or flush that is still to be answered.
@@ -53,8 +59,7 @@ class Responder {
   };
 
   // Sequence and errors: responder.cpp.
-  [[gnu::noinline, gnu::flatten]] Verdict on_any_request(const Arrival& arrival);
-  Verdict accept(const Arrival& arrival, uint32_t packets, bool is_last);
+  Verdict accept(const Arrival& arrival);
   [[gnu::noinline]] Verdict on_unexpected(const Packet& packet);
   [[gnu::noinline]] Verdict refuse(const Arrival& arrival, Outcome outcome);
   Outcome check_form(const Packet& packet);
@@ -65,7 +70,6 @@ class Responder {
   [[gnu::cold, gnu::noinline]] Outcome too_long(uint64_t needed, uint64_t room);
 
   // The operations: execute.cpp.
-  bool try_short_send(const Arrival& arrival);
   Outcome execute(const Arrival& arrival);
   Outcome execute_send(const Arrival& arrival);
   Outcome execute_write(const Arrival& arrival);
@@ -75,12 +79,16 @@ class Responder {
   // Copies `header`, then the payload, to the receive, or nothing if they do not both fit.
   Outcome fill(std::span<const std::byte> header, const Arrival& arrival);
   bool has_qp_right(uint32_t right);
-  Access remote_access(const Packet& packet, uint64_t length, uint32_t rights) const;
+  inline Access remote_access(const Packet& packet, uint64_t length, uint32_t rights) const;
   bool take_receive();
   void complete_receive(Completion completion);
   void complete_message(const Packet& packet, uint32_t opcode, uint32_t control = 0,
                         uint32_t source = 0);
   void fail_receive(Status status);
+
+  // Where a short send or write goes, or null.
+  inline std::byte* place_of(const urocedv_recv_wqe& wqe, uint32_t length) const;
+  inline std::byte* place_of(const Packet& write) const;
 
   // Answering: answers.cpp.
   Answer& answer(uint32_t position) { return answers_[(first_answer_ + position) % kMaxRdAtomic]; }
@@ -97,6 +105,8 @@ class Responder {
   Packet response(Operation operation, Psn psn, uint8_t code = syndrome::kAck) const;
 
   Qp& qp_;
+  ReceiveQueue* short_queue_ = nullptr;
+  Qpn short_source_ = kNobody;
 
   // The message in progress.
   bool in_message_ = false;

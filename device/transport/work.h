@@ -62,10 +62,17 @@ struct Work {
   explicit Work(const urocedv_send_wqe& entry)
       : Work(entry, urocedv_from_le32(entry.control), urocedv_from_le32(entry.length)) {}
   Work(const urocedv_send_wqe& entry, uint32_t control_word, uint32_t bytes)
+      : Work(entry, control_word, bytes, urocedv_send_wqe_opcode_of(control_word)) {}
+  Work(const urocedv_send_wqe& entry, uint32_t control_word, uint32_t bytes, uint32_t code)
       : wqe(entry),
         control(control_word),
         length(bytes),
-        traits(kOpcodes[std::min<size_t>(opcode(), kOpcodes.size() - 1)]) {}
+        traits(kOpcodes[std::min<size_t>(code, kOpcodes.size() - 1)]) {}
+
+  // The same, for a caller that has found its opcode: as a constant, it folds most tests away.
+  Work as(uint32_t known) const {
+    return {wqe, (control & ~urocedv_send_wqe_opcode_bits(~0U)) | known, length, known};
+  }
 
   uint32_t opcode() const { return urocedv_send_wqe_opcode_of(control); }
   bool suits(Service service) const {

@@ -82,7 +82,7 @@ uint64_t complete(Srq& srq, uint32_t tag) {
 }
 
 template <bool kExplain>
-[[gnu::always_inline]] inline void read_cqe(Driver& driver, const urocedv_cqe& cqe, ibv_wc& wc) {
+[[gnu::noinline]] void read_any_cqe(Driver& driver, const urocedv_cqe& cqe, ibv_wc& wc) {
   const uint32_t control = urocedv_from_le32(cqe.control);
   const uint32_t queue = urocedv_from_le32(cqe.queue);
   const uint32_t index = urocedv_cqe_index_of(control);
@@ -102,37 +102,72 @@ template <bool kExplain>
   wc.wr_id = complete(qp.send, index);
 }
 
-// The device runs only when the ring is empty, so a backlog of CQEs costs it nothing.
-// Returns how many were read, or a negated errno.
+// A plain send that succeeded, at either end, needs few of those tests.
 template <bool kExplain>
-[[gnu::always_inline]] inline int read_cqes(const char* name, Cq& cq, int most, ibv_wc* wc,
-                                            uint64_t* timestamp) {
-  Driver& driver = context_of(cq.context).driver;
-  if (driver.inherited()) [[unlikely]]
-    return -refuse_inherited(name);
-  const std::lock_guard lock(cq.lock);
-  if (cq.device == nullptr) [[unlikely]]
-    return -refuse(name, EINVAL, "the CQ has been destroyed");
-  const urocedv_ring ring = cq.ring;  // a copy stays in registers
-  uint32_t next = cq.ring.index();
-  const urocedv_cqe* cqe = urocedv_peek_cqe(&ring, next);
-  if (cqe == nullptr) {
-    device::progress(*cq.device);
-    cqe = urocedv_peek_cqe(&ring, next);
+[[gnu::always_inline]] inline void read_cqe(Driver& driver, const urocedv_cqe& cqe, ibv_wc& wc) {
+  const uint32_t control = urocedv_from_le32(cqe.control);
+  const uint32_t queue = urocedv_from_le32(cqe.queue);
+  const uint32_t ignored =
+      urocedv_cqe_owner_bits(1) | urocedv_cqe_is_recv_bits(1) | urocedv_cqe_index_bits(~0U);
+  if (kExplain || (control & ~ignored) != urocedv_cqe_opcode_bits(UROCEDV_WQE_SEND) ||
+      (queue & kSharedQueue) != 0) [[unlikely]] {
+    return read_any_cqe<kExplain>(driver, cqe, wc);
   }
-  if (cqe == nullptr || most <= 0) return 0;
-  int count = 0;
-  do {
-    read_cqe<kExplain>(driver, *cqe, wc[count]);
+  Qp& qp = driver.pool<Qp>()[queue];
+  const bool is_receive = urocedv_cqe_is_recv_of(control) != 0;
+  wc = {.wr_id = complete(is_receive ? qp.recv : qp.send, urocedv_cqe_index_of(control)),
+        .opcode = is_receive ? IBV_WC_RECV : IBV_WC_SEND,
+        .byte_len = urocedv_from_le32(cqe.byte_len),
+        .qp_num = urocedv_from_le32(cqe.qpn)};
+}
+
+[[gnu::always_inline]] inline const urocedv_cqe* peek(const Ring& ring, uint32_t index) {
+  const urocedv_ring known{ring.entries, nullptr, ring.count, sizeof(urocedv_cqe)};
+  if (known.entries == nullptr) __builtin_unreachable();
+  return urocedv_peek_cqe(&known, index);
+}
+
+// The caller holds the CQ's lock. The device runs only when the ring is empty, so a backlog of CQEs
+// costs it nothing.
+template <bool kExplain>
+[[gnu::always_inline]] inline int read_locked(Cq& cq, int most, ibv_wc* wc, uint64_t* timestamp) {
+  if (peek(cq.ring, cq.ring.index()) == nullptr) device::progress(*cq.device);
+  const uint32_t first = cq.ring.index();
+  uint32_t next = first;
+  for (const urocedv_cqe* cqe; most > 0 && (cqe = peek(cq.ring, next)) != nullptr; --most) {
+    read_cqe<kExplain>(context_of(cq.context).driver, *cqe, *wc++);
     if (timestamp != nullptr) *timestamp = urocedv_from_le64(cqe->timestamp);
     ++next;
-  } while (++count < most && (cqe = urocedv_peek_cqe(&ring, next)) != nullptr);
+  }
   cq.ring.publish(next);
-  return count;
+  return static_cast<int>(next - first);
+}
+
+// Returns how many were read, or a negated errno.
+template <bool kExplain>
+[[gnu::noinline]] int read_cqes_slowly(const char* name, Cq& cq, int most, ibv_wc* wc,
+                                       uint64_t* timestamp) {
+  if (is_inherited(cq.context)) return -refuse_inherited(name);
+  const std::lock_guard lock(cq.lock);
+  if (cq.device == nullptr) return -refuse(name, EINVAL, "the CQ has been destroyed");
+  return read_locked<kExplain>(cq, most, wc, timestamp);
 }
 
 template <bool kExplain>
-int poll_cq(ibv_cq* cq, int most, ibv_wc* wc) {
+[[gnu::always_inline]] inline int read_cqes(const char* name, Cq& cq, int most, ibv_wc* wc,
+                                            uint64_t* timestamp) {
+  int count = 0;
+  const bool is_done = !is_inherited(cq.context) && cq.lock.try_with([&] {
+    if (cq.device == nullptr) [[unlikely]]
+      return false;
+    count = read_locked<kExplain>(cq, most, wc, timestamp);
+    return true;
+  });
+  return is_done ? count : read_cqes_slowly<kExplain>(name, cq, most, wc, timestamp);
+}
+
+template <bool kExplain>
+[[gnu::flatten]] int poll_cq(ibv_cq* cq, int most, ibv_wc* wc) {
   return read_cqes<kExplain>("ibv_poll_cq", *static_cast<Cq*>(cq), most, wc, nullptr);
 }
 
@@ -150,7 +185,7 @@ Cq& cq_of(ibv_cq_ex* cq) { return *static_cast<Cq*>(ibv_cq_ex_to_cq(cq)); }
 
 // The ring's lock is held only for each step, so the application may call any verb between steps.
 template <bool kExplain>
-int next_poll(ibv_cq_ex* handle) {
+[[gnu::flatten]] int next_poll(ibv_cq_ex* handle) {
   Cq& cq = cq_of(handle);
   const int count = read_cqes<kExplain>("ibv_next_poll", cq, 1, &cq.current, &cq.timestamp);
   if (count <= 0) return count == 0 ? ENOENT : -count;

@@ -4,11 +4,11 @@
 namespace uroce::provider {
 namespace {
 
-int write_data(WqeWriter& writer, const ibv_send_wr& wr) {
-  if (wr.num_sge < 0) [[unlikely]]
+int write_data(WqeWriter& writer, const ibv_send_wr& wr, int entries) {
+  if (entries < 0) [[unlikely]]
     return writer.reject(EINVAL, "num_sge is negative");
-  return (wr.send_flags & IBV_SEND_INLINE) != 0 ? writer.set_inline(wr.sg_list, wr.num_sge)
-                                                : writer.set_gather(wr.sg_list, wr.num_sge);
+  return (wr.send_flags & IBV_SEND_INLINE) != 0 ? writer.set_inline(wr.sg_list, entries)
+                                                : writer.set_gather(wr.sg_list, entries);
 }
 
 int write_request(WqeWriter& writer, ibv_qp_type type, const ibv_send_wr& wr) {
@@ -48,7 +48,7 @@ int write_request(WqeWriter& writer, ibv_qp_type type, const ibv_send_wr& wr) {
       break;
     default: return writer.reject(EINVAL, "ibv_send_wr cannot describe a flush: use ibv_wr_flush");
   }
-  return write_data(writer, wr);
+  return write_data(writer, wr, wr.num_sge);
 }
 
 // Posts requests up to the first that fails, and leaves `wr` there.
@@ -75,11 +75,42 @@ int post_sends(Qp& qp, ibv_send_wr*& wr) {
 }
 
 template <bool kExplain>
-[[gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+[[gnu::flatten, gnu::noinline]] int post_send_list(ibv_qp* qp, ibv_send_wr* wr,
+                                                   ibv_send_wr** bad_wr) {
   const int error = post_sends<kExplain>(*static_cast<Qp*>(qp), wr);
   if (error != 0 && bad_wr != nullptr) [[unlikely]]
     *bad_wr = wr;
   return error;
+}
+
+// One request with one buffer gets its own copy of the writer, in which most tests fold away.
+// If it fails, nothing has been posted.
+template <ibv_wr_opcode kOpcode>
+bool try_post_one(Qp& qp, const ibv_send_wr& wr) {
+  return !is_inherited(qp.context) && qp.send.lock.try_with([&] {
+    SendCursor cursor;
+    WqeWriter writer(nullptr, qp, cursor);
+    if (writer.start() != 0 || writer.begin(kOpcode, wr.send_flags, wr.wr_id) != 0) return false;
+    if (kOpcode != IBV_WR_SEND) writer.set_remote(wr.wr.rdma.rkey, wr.wr.rdma.remote_addr);
+    if (write_data(writer, wr, 1) != 0) return false;
+    writer.post_some<false>(cursor.next);
+    return true;
+  });
+}
+
+[[gnu::flatten]] int post_send(ibv_qp* handle, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+  Qp& qp = *static_cast<Qp*>(handle);
+  if (wr != nullptr && wr->next == nullptr && wr->num_sge == 1 && qp.qp_type <= IBV_QPT_UC)
+      [[likely]] {
+    if (wr->opcode == IBV_WR_SEND ? try_post_one<IBV_WR_SEND>(qp, *wr)
+        : wr->opcode == IBV_WR_RDMA_WRITE
+            ? try_post_one<IBV_WR_RDMA_WRITE>(qp, *wr)
+            : wr->opcode == IBV_WR_RDMA_READ && try_post_one<IBV_WR_RDMA_READ>(qp, *wr))
+        [[likely]] {
+      return 0;
+    }
+  }
+  return post_send_list<false>(handle, wr, bad_wr);
 }
 
 template <bool kExplain>
@@ -102,6 +133,13 @@ int bind_mw(ibv_qp* handle, ibv_mw* mw, ibv_mw_bind* bind) {
   return 0;
 }
 
+void write_receive(urocedv_recv_wqe& wqe, uint32_t tag, const ibv_sge* list, size_t entries) {
+  const Segments written =
+      write_segments(reinterpret_cast<urocedv_data_seg*>(&wqe + 1), list, entries);
+  wqe.control = urocedv_to_le32(urocedv_recv_wqe_segments_bits(written.count) |
+                                urocedv_recv_wqe_tag_bits(tag));
+}
+
 // Writes receives up to the first that fails, and leaves `wr` there. `take_tag` is given each one's
 // ring index and wr_id, keeps the wr_id, and returns the tag that will find it again.
 template <typename TakeTag>
@@ -120,11 +158,7 @@ int write_receives(const char* name, WorkQueue& queue, uint32_t room, ibv_recv_w
       break;
     }
     auto& wqe = queue.ring.at<urocedv_recv_wqe>(next);
-    const uint32_t tag = take_tag(next, wr->wr_id);
-    const Segments written =
-        write_segments(reinterpret_cast<urocedv_data_seg*>(&wqe + 1), wr->sg_list, wr->num_sge);
-    wqe.control = urocedv_to_le32(urocedv_recv_wqe_segments_bits(written.count) |
-                                  urocedv_recv_wqe_tag_bits(tag));
+    write_receive(wqe, take_tag(next, wr->wr_id), wr->sg_list, wr->num_sge);
   }
   queue.ring.publish(next);
   return error;
@@ -177,21 +211,52 @@ int post_receives(Srq& srq, ibv_recv_wr*& wr) {
 }
 
 template <typename Queue>
-[[gnu::flatten]] int post_recv(typename Queue::Handle* handle, ibv_recv_wr* wr,
-                               ibv_recv_wr** bad_wr) {
+[[gnu::flatten, gnu::noinline]] int post_recv_list(typename Queue::Handle* handle, ibv_recv_wr* wr,
+                                                   ibv_recv_wr** bad_wr) {
   const int error = post_receives(*static_cast<Queue*>(handle), wr);
   if (error != 0 && bad_wr != nullptr) [[unlikely]]
     *bad_wr = wr;
   return error;
 }
 
+// As try_post_one.
+bool try_receive_one(Qp& qp, const ibv_recv_wr& wr) {
+  WorkQueue& queue = qp.recv;
+  return !is_inherited(qp.context) && queue.lock.try_with([&] {
+    // A QP with no receive queue takes no segment.
+    if (qp.current_state() == IBV_QPS_RESET || queue.max_sge == 0) return false;
+    const uint32_t index = queue.ring.index();
+    if (index - queue.completed.load(std::memory_order_acquire) >= queue.capacity) return false;
+    auto& wqe = queue.ring.at<urocedv_recv_wqe>(index);
+    queue.wr_ids[index & (queue.ring.count - 1)] = wr.wr_id;
+    write_receive(wqe, index, wr.sg_list, 1);
+    queue.ring.publish(index + 1);
+    return true;
+  });
+}
+
+[[gnu::noinline]] int flush_receives(Qp& qp) {
+  const std::lock_guard lock(qp.recv.lock);
+  if (qp.device != nullptr) device::ring(*qp.device);
+  return 0;
+}
+
+[[gnu::flatten]] int post_recv(ibv_qp* handle, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
+  Qp& qp = *static_cast<Qp*>(handle);
+  if (wr == nullptr || wr->next != nullptr || wr->num_sge != 1 || !try_receive_one(qp, *wr))
+      [[unlikely]] {
+    return post_recv_list<Qp>(handle, wr, bad_wr);
+  }
+  return qp.current_state() == IBV_QPS_ERR ? flush_receives(qp) : 0;
+}
+
 }  // namespace
 
 void add_post_ops(abi::Ops& ops) {
-  ops.post_send = explaining() ? post_send<true> : post_send<false>;
+  ops.post_send = explaining() ? post_send_list<true> : post_send;
   ops.bind_mw = explaining() ? bind_mw<true> : bind_mw<false>;
-  ops.post_recv = post_recv<Qp>;
-  ops.post_srq_recv = post_recv<Srq>;
+  ops.post_recv = post_recv;
+  ops.post_srq_recv = post_recv_list<Srq>;
 }
 
 }  // namespace uroce::provider

@@ -85,6 +85,9 @@ struct Srq : ibv_srq, Object {
 struct SendCursor {
   urocedv_send_wqe* wqe = nullptr;
   uint32_t next = 0;
+  // Of that WQE; the flags are as in its control word.
+  uint32_t opcode = 0;
+  uint32_t flags = 0;
 };
 
 struct Qp : abi::QpHead, Object {
@@ -126,7 +129,7 @@ struct Qp : abi::QpHead, Object {
 };
 
 const char* state_name(ibv_qp_state state);
-const char* type_name(ibv_qp_type type);
+[[gnu::const]] const char* type_name(ibv_qp_type type);
 
 // Removes the unpolled CQEs of one queue.
 void purge(Cq& cq, uint32_t queue);

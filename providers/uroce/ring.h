@@ -48,8 +48,22 @@ class QueueLock {
     if (enabled_) lock_.leave(seat_);
   }
 
+  // Runs `action` and returns its result, unless taking the lock needs a call: then it is false.
+  template <typename Action>
+  bool try_with(Action action) {
+    std::atomic<bool>* inside = lock_.try_enter();
+    if (inside == nullptr) [[unlikely]] {
+      if (enabled_) return false;
+      inside = &unused_;
+    }
+    const bool result = action();
+    inside->store(false, std::memory_order_release);
+    return result;
+  }
+
  private:
   bool enabled_ = true;
+  std::atomic<bool> unused_{false};
   std::atomic<bool>* seat_ = nullptr;
   BiasedLock lock_;
 };

@@ -20,6 +20,9 @@ static_assert(+IBV_WR_RDMA_WRITE == +UROCEDV_WQE_WRITE && +IBV_WR_SEND == +UROCE
               +IBV_WR_SEND_WITH_INV == +UROCEDV_WQE_SEND_INV &&
               +IBV_WR_ATOMIC_WRITE == +UROCEDV_WQE_ATOMIC_WRITE);
 
+// The control word has these three flags in the same order.
+static_assert(IBV_SEND_FENCE == 1 && IBV_SEND_SIGNALED == 2 && IBV_SEND_SOLICITED == 4);
+
 struct Segments {
   uint32_t count = 0;
   uint64_t length = 0;
@@ -40,14 +43,14 @@ inline Segments write_segments(urocedv_data_seg* to, const ibv_sge* list, size_t
 
 class WqeWriter {
  public:
-  // `name` is the verb's, for --explain.
+  // `name` is the verb's, for --explain. With none, errors are only returned, and cost no call.
   WqeWriter(const char* name, Qp& qp, SendCursor& cursor) : name_(name), qp_(qp), cursor_(cursor) {}
 
   // Starts a list of WQEs.
   int start() {
     const ibv_qp_state state = qp_.current_state();
     if (state < IBV_QPS_RTS || qp_.opcodes == 0) [[unlikely]]
-      return refuse_state(name_, qp_, state);
+      return name_ != nullptr ? refuse_state(name_, qp_, state) : EINVAL;
     cursor_ = {nullptr, qp_.send.ring.index()};
     return 0;
   }
@@ -65,14 +68,11 @@ class WqeWriter {
           "the send queue of QP {:#x} is full, at {} requests; only a polled completion frees room",
           qp_.qp_num, queue.capacity);
     }
+    constexpr uint32_t kFlags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED;
+    cursor_ = {&queue.ring.at<urocedv_send_wqe>(index), index + 1, opcode,
+               ((flags | qp_.forced_flags) & kFlags) * urocedv_send_wqe_fence_bits(1)};
     queue.wr_ids[index & (queue.ring.count - 1)] = wr_id;
-    cursor_ = {&queue.ring.at<urocedv_send_wqe>(index), index + 1};
-    flags |= qp_.forced_flags;
-    wqe() = {.control =
-                 urocedv_to_le32(urocedv_send_wqe_opcode_bits(opcode) |
-                                 urocedv_send_wqe_fence_bits(flags / IBV_SEND_FENCE) |
-                                 urocedv_send_wqe_signaled_bits(flags / IBV_SEND_SIGNALED) |
-                                 urocedv_send_wqe_solicited_bits(flags / IBV_SEND_SOLICITED))};
+    wqe() = {.control = control(0)};
     return 0;
   }
 
@@ -131,8 +131,11 @@ class WqeWriter {
   // Hands the WQEs before `end` to the device.
   template <bool kExplain>
   void post(uint32_t end) {
-    if (end == qp_.send.ring.index()) [[unlikely]]
-      return;
+    if (end != qp_.send.ring.index()) [[likely]]
+      post_some<kExplain>(end);
+  }
+  template <bool kExplain>
+  void post_some(uint32_t end) {
     if (kExplain) qp_.watch->posting(end);
     qp_.send.ring.publish(end);
     device::ring(*qp_.device);
@@ -140,7 +143,7 @@ class WqeWriter {
 
   template <typename... Args>
   int reject(int code, fmt::format_string<Args...> cause, Args... args) const {
-    return refuse<Args...>(name_, code, cause, args...);
+    return name_ != nullptr ? refuse<Args...>(name_, code, cause, args...) : code;
   }
 
  private:
@@ -162,23 +165,22 @@ class WqeWriter {
   T* payload() const {
     return reinterpret_cast<T*>(cursor_.wqe + 1);
   }
-  bool is_among(uint32_t opcodes) const {
-    return (opcodes >> urocedv_send_wqe_opcode(&wqe()) & 1) != 0;
+  bool is_among(uint32_t opcodes) const { return (opcodes >> cursor_.opcode & 1) != 0; }
+  // `form` holds the fields that say how the data is given.
+  urocedv_le32 control(uint32_t form) const {
+    return urocedv_to_le32(urocedv_send_wqe_opcode_bits(cursor_.opcode) | cursor_.flags | form);
   }
   template <typename T>
   bool holds(const typename T::Handle* handle) const {
     return context_of(qp_.context).driver.pool<T>().holds(qp_.context, handle);
   }
 
-  // `form` replaces the fields that say how the data is given.
   int set_length(uint64_t length, uint32_t form) {
     if (length > device::kMaxMessage) [[unlikely]] {
       return reject(EINVAL, "the message has {} bytes, but the limit is {}", length,
                     device::kMaxMessage);
     }
-    const uint32_t others =
-        ~(urocedv_send_wqe_segments_bits(~0U) | urocedv_send_wqe_is_inline_bits(1));
-    wqe().control = urocedv_to_le32((urocedv_from_le32(wqe().control) & others) | form);
+    wqe().control = control(form);
     wqe().length = urocedv_to_le32(static_cast<uint32_t>(length));
     return 0;
   }

@@ -18,7 +18,7 @@ class Target {
  public:
   explicit Target(Input& in)
       : in_(in), node_(1, 0, in.ConsumeBool()), consumer_(ring_, node_.counters, in.ConsumeBool()) {
-    ring_.frames[0].stamp.set(0);
+    ring_.frame(0).stamp.set(0);
     node_.link = out_;
     victim_.emplace(node_);
     victim_->arena.forbid(Arena::kLocalOnly);
@@ -64,11 +64,11 @@ class Target {
            .length = urocedv_to_le32(length)};
     std::fill_n(reinterpret_cast<urocedv_data_seg*>(&wqe + 1), 2, open_segment(length));
     end.sends.set_index(end.sends.index() + 1);
-    end.qp->ring();
+    ring(*end.qp);
   }
 
   void write_frame(const End& end) {
-    Frame& frame = ring_.frames[written_];
+    Frame& frame = ring_.frame(written_);
     frame.service = in_.or_any(static_cast<uint8_t>(end.qp->service));
     frame.operation = in_.or_any<uint8_t>(in_.below(10));
     frame.flags = in_.ConsumeIntegral<uint8_t>() | (in_.ConsumeBool() ? Packet::kOnly : 0);
@@ -86,7 +86,7 @@ class Target {
                     Le64(address)};
     frame.data_offset().set(in_.or_any<uint64_t>(Ring::kDataSize - in_.below(1 << 16)));
     frame.stamp.set(++written_);
-    ring_.frames[written_].stamp.set(0);
+    ring_.frame(written_).stamp.set(0);
   }
 
   Input& in_;

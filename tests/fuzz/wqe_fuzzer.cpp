@@ -68,7 +68,7 @@ void step(Input& in, Network& network, Victim& own, const Victim& peer) {
     default:
       write_send(in, end.sends.at<urocedv_send_wqe>(end.sends.index()), end, own.arena, peer.arena);
       end.sends.set_index(in.or_any(end.sends.index() + 1));
-      end.qp->ring();
+      ring(*end.qp);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "tests/sim/paths.h"
 
 #include "common/mapping.h"
+#include "device/transport/short_path.h"
 #include "device/wire/codec.h"
 #include "device/wire/run.h"
 
@@ -59,7 +60,7 @@ Nanos WirePath::arrives_at() const {
   return in_flight_.empty() ? kNever : std::max(in_flight_.begin()->first, waits_until_);
 }
 
-void WirePath::deliver(Sink& sink) {
+void WirePath::deliver(Node& sink) {
   while (arrives_at() <= now_) {
     const Bytes& datagram = in_flight_.begin()->second;
     Packet packet;
@@ -76,6 +77,7 @@ void WirePath::deliver(Sink& sink) {
 RingPath::RingPath(const Nanos& now, Weather weather, uint32_t side, bool uses_ack_packets)
     : Path(now, std::move(weather)),
       ring(ring_of(side)),
+      uses_ack_packets_(uses_ack_packets),
       producer_(ring, uses_ack_packets),
       consumer_(ring, counters_, false) {
   is_local = true;
@@ -84,9 +86,8 @@ RingPath::RingPath(const Nanos& now, Weather weather, uint32_t side, bool uses_a
 
 RingPath::~RingPath() {
   ring.consumed.set(0);
-  for (Frame& frame : ring.frames) {
-    if (frame.stamp.get() == 0) break;
-    frame.stamp.set(0);
+  for (uint32_t index = 0; index < Ring::kFrames && ring.frame(index).stamp.get() != 0; ++index) {
+    ring.frame(index).stamp.set(0);
   }
 }
 
@@ -98,10 +99,30 @@ Sent RingPath::transmit(const Route& route, Packet& run, Buffers payload) {
   return producer_.put(route, run, payload);
 }
 
-void RingPath::deliver(Sink& sink) {
+bool RingPath::send_short(Qp& qp) { return !uses_ack_packets_ && qp.requester.send_short(*this); }
+
+std::byte* RingPath::open_short(Operation operation, uint32_t length) {
+  return producer_.open_short(operation, length);
+}
+
+void RingPath::close_short(const Packet& packet) {
+  if (fate_of(packet).is_lost) return;
+  if (!consumer_.has_frame()) polled_at_ = now_ + kLatency;
+  producer_.close_short(packet);
+}
+
+void RingPath::deliver(Node& sink) {
   if (!consumer_.has_frame()) return;
   if (consumer_.take(sink).report) wakes_sender_at = std::min(wakes_sender_at, now_ + 2 * kLatency);
   polled_at_ = now_ + kRetryTime;
+}
+
+void ring(Qp& qp) {
+  auto* path = dynamic_cast<Path*>(qp.link.get());
+  while (path != nullptr && qp.sends_short && qp.requester.unsent() - 1 < qp.requester.capacity()) {
+    if (!path->send_short(qp)) break;
+  }
+  qp.ring();
 }
 
 }  // namespace uroce::sim

@@ -26,9 +26,12 @@ class Path : public Link {
 
   // When the far node next has something to take, and the taking.
   virtual Nanos arrives_at() const = 0;
-  virtual void deliver(Sink& sink) = 0;
+  virtual void deliver(Node& sink) = 0;
   // Tells the near node what the far one has accepted.
-  virtual void reap(Acceptor& /*acceptor*/) {}
+  virtual void reap(Node& /*acceptor*/) {}
+
+  // As Requester::send_short.
+  virtual bool send_short(Qp& /*qp*/) { return false; }
 
   Nanos wakes_sender_at = kNever;
 
@@ -47,7 +50,7 @@ class WirePath final : public Path {
 
   Sent transmit(const Route& route, Packet& run, Buffers payload) override;
   Nanos arrives_at() const override;
-  void deliver(Sink& sink) override;
+  void deliver(Node& sink) override;
 
  private:
   Sent send(const Packet& packet, Buffers& payload);
@@ -66,19 +69,26 @@ class RingPath final : public Path {
   ~RingPath() override;
 
   Sent transmit(const Route& route, Packet& run, Buffers payload) override;
+  bool send_short(Qp& qp) override;
+  std::byte* open_short(Operation operation, uint32_t length);
+  void close_short(const Packet& packet);
   void recall(Qpn source) override { producer_.recall(source); }
   bool peer_is_behind(Qpn source) override { return producer_.holds_frame_of(source); }
   Nanos arrives_at() const override { return consumer_.has_frame() ? polled_at_ : kNever; }
-  void deliver(Sink& sink) override;
-  void reap(Acceptor& acceptor) override { producer_.reap(acceptor); }
+  void deliver(Node& sink) override;
+  void reap(Node& acceptor) override { producer_.reap(acceptor); }
 
   Ring& ring;
 
  private:
+  const bool uses_ack_packets_;
   Counters counters_;
   Producer producer_;
   Consumer consumer_;
   Nanos polled_at_ = 0;
 };
+
+// Rings a doorbell as a lane does.
+void ring(Qp& qp);
 
 }  // namespace uroce::sim

@@ -1,5 +1,7 @@
 #include "tests/sim/rig.h"
 
+#include "device/transport/short_path.h"
+
 #include "common/mapping.h"
 
 namespace uroce::sim {
@@ -66,7 +68,15 @@ Verdict Node::deliver(const Arrival& arrival) {
   return verdict;
 }
 
-void Node::on_accepted(Qpn requester, Psn end) {
+bool Node::deliver_short(const Packet& packet, const std::byte* payload) {
+  Qp* qp = find(packet.destination);
+  if (qp == nullptr || !qp->responder.take_short(packet, payload)) return false;
+  waits_ = 0;
+  after_delivery(qp->number);
+  return true;
+}
+
+void Node::on_accepted(Qpn requester, Psn end) const {
   if (Qp* qp = find(requester)) qp->requester.on_accepted(end);
 }
 

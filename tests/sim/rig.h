@@ -84,7 +84,7 @@ struct NodeStorage {
   Counters totals;
 };
 
-class Node final : NodeStorage, public Fabric, public Sink, public Acceptor {
+class Node final : NodeStorage, public Fabric, public Sink {
  public:
   // `position` is 0 or 1, and only one node at a time has it.
   Node(uint32_t position, uint64_t seed, bool explains);
@@ -95,7 +95,8 @@ class Node final : NodeStorage, public Fabric, public Sink, public Acceptor {
   Qp* find(Qpn number) const;
 
   Verdict deliver(const Arrival& arrival) override;
-  void on_accepted(Qpn requester, Psn end) override;
+  bool deliver_short(const Packet& packet, const std::byte* payload);
+  void on_accepted(Qpn requester, Psn end) const;
   bool aim(Qp& qp, uint32_t ah, Qpn target) override;
   void state_changed(Qp& /*qp*/) override {}
   void report(const std::string& cause) override;

@@ -152,7 +152,7 @@ bool Scenario::post_requests(Session& session, uint32_t side) {
     ++tally_.opcodes[request.opcode];
     model.post(request);
   }
-  party.qp->ring();
+  ring(*party.qp);
   session.check(side);
   return true;
 }

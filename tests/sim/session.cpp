@@ -33,7 +33,7 @@ void Session::connect() {
 
 void Session::post(uint32_t side, const Request& request) {
   models[side]->post(request);
-  parties[side].qp->ring();
+  ring(*parties[side].qp);
   check(side);
 }
 
