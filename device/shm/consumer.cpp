@@ -43,12 +43,13 @@ std::byte* Consumer::data(Frame& from, uint32_t length) const {
 
 std::byte* Consumer::claim_data(Frame& from, uint32_t length) const {
   std::byte* payload = data(from, length);
-  for (uint32_t at = 0; at < length && payload != nullptr; at += kLine) claim_line(payload + at);
+  if (payload == nullptr) return payload;
+  for (uint32_t at = 0; at < length; at += kLine) claim_line(payload + at);
   return payload;
 }
 
-void Consumer::release_data(std::byte* payload, uint32_t length) {
-  for (uint32_t at = 0; at < length; at += kLine) payload[at] = {};
+void Consumer::release_data(const Frame& from, std::byte* payload, uint32_t length) {
+  if ((from.flags & Frame::kLeaveClean) == 0) dirty_lines(payload, length);
 }
 
 // Frames lie too many instructions apart for the processor to overlap their cache misses.
@@ -153,7 +154,7 @@ Verdict Consumer::take_one(uint32_t notes, uint32_t length, Sink& sink) {
   }
   const Verdict verdict = offer(sink, packet, notes, payload);
   if (verdict != Verdict::kWait && length > Frame::inline_room(packet.operation))
-    release_data(payload, length);
+    release_data(from, payload, length);
   return verdict;
 }
 

@@ -74,7 +74,8 @@ class Consumer {
                                                    : claim_data(from, length);
   }
   [[gnu::noinline]] std::byte* claim_data(Frame& from, uint32_t length) const;
-  [[gnu::noinline]] static void release_data(std::byte* payload, uint32_t length);
+  [[gnu::noinline]] static void release_data(const Frame& from, std::byte* payload,
+                                             uint32_t length);
   [[gnu::noinline]] uint32_t claim_announced() const;
 
   // `ready` frames have been announced and claimed. The second returns Taken::report.
@@ -113,7 +114,7 @@ bool Consumer::take_short(Frame& from, uint32_t notes, ShortSink& sink) {
   if ((is_outside && payload == nullptr) || !sink.deliver_short(packet, payload)) [[unlikely]]
     return false;
   counters_.shm_bytes_received += length;
-  if (is_outside) release_data(payload, length);
+  if (is_outside) release_data(from, payload, length);
   return true;
 }
 

@@ -21,6 +21,10 @@ inline void claim_line(const void* line) {
 #endif
 }
 
+inline void dirty_lines(std::byte* bytes, uint32_t length) {
+  for (uint32_t at = 0; at < length; at += kLine) bytes[at] = {};
+}
+
 // A run of packets, on one cache line.
 struct alignas(64) Frame {
   // The top byte of `source`.
@@ -55,6 +59,9 @@ struct alignas(64) Frame {
   // the ring's data, and the last word is its offset.
   Remote remote;
 
+  // In `flags`: the consumer need not write to the payload's lines. See Producer::warm and
+  // fill_long.
+  static constexpr uint8_t kLeaveClean = 128;
   static constexpr uint32_t kRefused = 1U << 31;
   static constexpr uint32_t inline_room(Operation op) {
     return op == Operation::kSend ? sizeof(Remote) : sizeof(Remote::operands);
@@ -68,7 +75,7 @@ struct alignas(64) Frame {
     const uint32_t mtu_code = (notes & kMtuMask) >> 24;
     return {.service = static_cast<Service>(service),
             .operation = static_cast<Operation>(operation),
-            .flags = flags,
+            .flags = static_cast<uint8_t>(flags & ~kLeaveClean),
             .syndrome = syndrome,
             .destination = Qpn{destination.get() & kMask24},
             .psn = Psn(psn.get()),

@@ -4,15 +4,17 @@
 
 #include <cerrno>
 
+#include "common/clock.h"
 #include "device/limits.h"
 
 namespace uroce::device {
 namespace {
 
+constexpr uint32_t kLongRun = 8 << 10;  // worth reading the clock for
 constexpr uint32_t kLongestRun = 64 << 10;
 constexpr uint32_t kPopulateStep = 128 << 10;
-// Payloads this small gain nothing from a long ring, so they keep to its first pages.
-constexpr uint32_t kSmall = 256;
+// Only a stream gains from a long ring. Messages that go one at a time keep to its first pages.
+constexpr uint32_t kShortSpan = 96 << 10;
 
 // A message goes in several runs, so that the consumer copies one while the next is written.
 uint32_t run_length(const Packet& run) {
@@ -24,22 +26,22 @@ uint32_t lines(uint32_t length) { return (length + kLine - 1) & -kLine; }
 
 }  // namespace
 
-uint32_t Producer::data_start(uint32_t length) const {
+uint32_t Producer::data_start(uint32_t length, bool is_empty) const {
   const uint32_t offset = data_head_ % Ring::kDataSize;
-  const bool wraps = offset + length > span_ ||
-                     (length <= kSmall && offset >= kPopulateStep && data_head_ == data_tail_);
+  const bool wraps = offset + length > span_ || (is_empty && offset >= kShortSpan);
   return wraps ? data_head_ - offset + Ring::kDataSize : data_head_;
 }
 
 bool Producer::has_room() const {
   constexpr uint32_t kMost = kMaxMtu + kLine;
   return head_ - reaped_ + 2 <= Ring::kFrames &&
-         data_start(kMost) + kMost - data_tail_ <= Ring::kDataSize;
+         data_start(kMost, data_head_ == data_tail_) + kMost - data_tail_ <= Ring::kDataSize;
 }
 
 // Null if the data area is full.
 std::byte* Producer::find_data(uint32_t length) {
-  const uint32_t start = data_start(length);
+  const uint32_t start = data_start(length, data_head_ == data_tail_);
+  if (data_head_ == data_tail_) data_head_ = data_tail_ = start;
   const uint32_t end = start + lines(length);
   if (end - data_tail_ > Ring::kDataSize) return nullptr;
   found_end_ = end;
@@ -53,6 +55,41 @@ std::byte* Producer::find_data(uint32_t length) {
   }
   next_frame().data_offset().set(offset);
   return ring_.data + offset;
+}
+
+// Takes the lines that the next payload will need, if it is like the last. The producer does this
+// while it waits for a lone message's reply, which the consumer would delay by doing it.
+void Producer::warm() {
+  const uint32_t length = std::exchange(to_warm_, 0);
+  const uint32_t start = data_start(length, true);
+  const uint32_t offset = start % Ring::kDataSize;
+  if (start + lines(length) - data_tail_ <= Ring::kDataSize && offset + length <= populated_) {
+    dirty_lines(ring_.data + offset, length);
+  }
+}
+
+// Far along a stream's ring, lines have left the cores' own caches before they come round again. If
+// the cores share the next one, having them dirtied only slows the stream by a quarter. If not, it
+// is four times as fast. A virtual machine's cores move between the two, so this goes by the clock.
+bool Producer::fill_long(std::byte* to, Buffers payload, uint32_t length, uint8_t& flags) {
+  constexpr ptrdiff_t kFarAlong = 512 << 10;
+  constexpr Nanos kSlowBytesPerNano = 6;
+  constexpr uint32_t kSlowFills = 4;
+  constexpr uint32_t kDirtyFills = 16384;
+  if (to - ring_.data < kFarAlong) return payload.gather(to, length);
+  if (dirty_fills_ != 0) {
+    --dirty_fills_;
+    return payload.gather(to, length);
+  }
+  flags = Frame::kLeaveClean;
+  const Nanos start = monotonic_now();
+  const bool is_done = payload.gather(to, length);
+  slow_fills_ = (monotonic_now() - start) * kSlowBytesPerNano > length ? slow_fills_ + 1 : 0;
+  if (slow_fills_ == kSlowFills) {
+    slow_fills_ = 0;
+    dirty_fills_ = kDirtyFills;
+  }
+  return is_done;
 }
 
 bool Producer::put_route(const Route& route) {
@@ -81,6 +118,7 @@ Sent Producer::put(const Route& route, Packet& run, Buffers payload) {
     if (lent.length != run.length) lent.length &= -run.mtu;
   }
   uint32_t length = lent.length;
+  uint8_t flags = 0;
   if (lent.data != nullptr && length >= kShortestLoan) {
     const Loan loan{lent.data, length, run.source, is_response(run.operation)};
     if (!lender.lend(head_, loan)) return Sent::kFault;
@@ -90,12 +128,13 @@ Sent Producer::put(const Route& route, Packet& run, Buffers payload) {
     std::byte* to = open_short(run.operation, length);
     if (to == nullptr) [[unlikely]]
       return Sent::kBlocked;
-    if (!payload.gather(to, length)) [[unlikely]]
+    if (length >= kLongRun ? !fill_long(to, payload, length, flags) : !payload.gather(to, length))
+        [[unlikely]]
       return Sent::kFault;
   }
   if (length != run.length) run.flags &= ~Packet::kLast;
   run.length = length;
-  publish(run, notes, run.mtu != 0 ? packet_count(length, run.mtu) : 0);
+  publish(run, run.flags | flags, notes, run.mtu != 0 ? packet_count(length, run.mtu) : 0);
   return Sent::kYes;
 }
 

@@ -24,7 +24,7 @@ class Producer {
     return length <= Frame::inline_room(operation) ? next_frame().inline_payload(operation)
                                                    : find_data(length);
   }
-  void close_short(const Packet& packet) { publish(packet, 0, 1); }
+  void close_short(const Packet& packet) { publish(packet, packet.flags, 0, 1); }
   // Whether put() would take a datagram.
   bool has_room() const;
 
@@ -35,6 +35,7 @@ class Producer {
     if (reaped_ == head_) return false;
     // The application has stopped posting to poll.
     if (is_unannounced_) announce();
+    if (to_warm_ != 0) warm();
     const uint64_t consumed = ring_.consumed.load();
     return static_cast<uint32_t>(consumed) != reaped_ && reap_to(consumed, acceptor);
   }
@@ -69,9 +70,11 @@ class Producer {
     ring_.announced.store(head_);
     is_unannounced_ = false;
   }
-  uint32_t data_start(uint32_t length) const;
+  [[gnu::noinline]] void warm();
+  [[gnu::noinline]] bool fill_long(std::byte* to, Buffers payload, uint32_t length, uint8_t& flags);
+  uint32_t data_start(uint32_t length, bool is_empty) const;
   [[gnu::noinline]] std::byte* find_data(uint32_t length);
-  inline void publish(const Packet& run, uint32_t notes, uint32_t packets);
+  inline void publish(const Packet& run, uint8_t flags, uint32_t notes, uint32_t packets);
   inline void publish(Frame& frame, uint32_t source, Pending pending);
 
   Ring& ring_;
@@ -84,19 +87,25 @@ class Producer {
   uint32_t data_head_ = 0;
   uint32_t data_tail_ = 0;
   uint32_t found_end_ = 0;  // of the room that find_data() last gave
+  uint32_t to_warm_ = 0;
   uint32_t span_ = Ring::kDataSize;
   uint32_t populated_ = 0;
-  Route route_;  // as the consumer has it
+  uint32_t slow_fills_ = 0;   // in a row
+  uint32_t dirty_fills_ = 0;  // still to come
+  Route route_;               // as the consumer has it
   std::array<Pending, Ring::kFrames> pending_;
 };
 
-inline void Producer::publish(const Packet& run, uint32_t notes, uint32_t packets) {
+inline void Producer::publish(const Packet& run, uint8_t flags, uint32_t notes, uint32_t packets) {
   Frame& frame = next_frame();
-  if (run.length > Frame::inline_room(run.operation) && (notes & Frame::kLoan) == 0)
+  if (run.length > Frame::inline_room(run.operation) && (notes & Frame::kLoan) == 0) {
     data_head_ = found_end_;
+    to_warm_ = head_ == reaped_ && run.has(Packet::kOnly) ? run.length : 0;
+    if (to_warm_ != 0) flags |= Frame::kLeaveClean;
+  }
   frame.service = static_cast<uint8_t>(run.service);
   frame.operation = static_cast<uint8_t>(run.operation);
-  frame.flags = run.flags;
+  frame.flags = flags;
   frame.syndrome = run.syndrome;
   frame.destination.set(raw(run.destination));
   frame.psn.set(run.psn.value());
