@@ -8,6 +8,7 @@
 #include <memory>
 #include <vector>
 
+#include "common/clock.h"
 #include "common/gid.h"
 #include "device/commands.h"
 #include "device/host.h"
@@ -101,6 +102,16 @@ const std::atomic<ibv_qp_state>& qp_state(const Qp& qp) noexcept;
 void ring(Qp& qp) noexcept;
 // Runs the device for a poller that has found the CQ empty.
 void progress(Cq& cq) noexcept;
-void arm(Cq& cq, bool solicited_only) noexcept;
+
+// Some of a Nic's lanes. They last as long as it does.
+struct Lanes {
+  Engine* engine;
+  uint32_t mask;
+};
+// Returns the CQ's lanes. They go to the progress thread, unless the caller `will_await` them.
+Lanes arm(Cq& cq, bool solicited_only, bool will_await) noexcept;
+// Runs the lanes until `events` is positive. If that takes `limit`, it leaves them to the progress
+// thread and returns false.
+bool await(Lanes lanes, const std::atomic<int32_t>& events, Nanos limit) noexcept;
 
 }  // namespace uroce::device

@@ -8,9 +8,9 @@ namespace uroce::device {
 namespace {
 
 template <typename Visit>
-void for_each_lane(const Cq& cq, Visit visit) {
-  for (uint32_t lanes = cq.sharing.lanes(); lanes != 0; lanes &= lanes - 1) {
-    visit(cq.engine->lane(__builtin_ctz(lanes)));
+void for_each_lane(Lanes lanes, Visit visit) {
+  for (uint32_t mask = lanes.mask; mask != 0; mask &= mask - 1) {
+    visit(lanes.engine->lane(__builtin_ctz(mask)));
   }
 }
 
@@ -19,9 +19,9 @@ void for_each_lane(const Cq& cq, Visit visit) {
 class Idleness {
  public:
   void end() { polls_ = 0; }
-  uint32_t extend(const Cq& cq) {
+  uint32_t extend(Lanes lanes) {
     if (++polls_ >= patience_) [[unlikely]]
-      yield(cq);
+      yield(lanes);
     return polls_;
   }
 
@@ -30,13 +30,13 @@ class Idleness {
   static constexpr uint32_t kMost = 2048;
   static constexpr Nanos kSwitchTime = 2 * kMicrosecond;
 
-  [[gnu::noinline]] void yield(const Cq& cq) {
+  [[gnu::noinline]] void yield(Lanes lanes) {
     const Nanos start = monotonic_now();
     // With the CPU to itself, this thread is as likely to be caught here as anywhere.
     const bool is_crowded = patience_ == kLeast;
-    if (is_crowded) for_each_lane(cq, [](Lane& lane) { lane.set_yielding(true); });
+    if (is_crowded) for_each_lane(lanes, [](Lane& lane) { lane.set_yielding(true); });
     sched_yield();
-    if (is_crowded) for_each_lane(cq, [](Lane& lane) { lane.set_yielding(false); });
+    if (is_crowded) for_each_lane(lanes, [](Lane& lane) { lane.set_yielding(false); });
     patience_ = monotonic_now() - start > kSwitchTime ? kLeast : std::min(4 * patience_, kMost);
     polls_ = 0;
   }
@@ -49,9 +49,9 @@ class Idleness {
 
 constexpr uint32_t kPollsPerHelp = 4;
 
-[[gnu::noinline, gnu::flatten]] bool poll_lanes(const Cq& cq) {
+[[gnu::noinline, gnu::flatten]] bool poll_lanes(Lanes lanes) {
   bool moved = false;
-  for_each_lane(cq, [&](Lane& lane) {
+  for_each_lane(lanes, [&](Lane& lane) {
     moved |= lane.poll();
     if (lane.should_yield()) [[unlikely]]
       sched_yield();
@@ -59,9 +59,27 @@ constexpr uint32_t kPollsPerHelp = 4;
   return moved;
 }
 
-[[gnu::noinline]] void help_others(const Cq& cq) {
-  cq.engine->for_each_lane([&](Lane& lane) {
-    if ((cq.sharing.lanes() >> lane.index & 1) == 0) lane.help();
+[[gnu::noinline]] void help_others(Lanes lanes) {
+  lanes.engine->for_each_lane([&](Lane& lane) {
+    if ((lanes.mask >> lane.index & 1) == 0) lane.help();
+  });
+}
+
+void poll(Lanes lanes) {
+  const uint32_t mask = lanes.mask;
+  bool moved = false;
+  if (mask == 0 || (mask & (mask - 1)) != 0 || !lanes.engine->lane(__builtin_ctz(mask)).try_poll(moved))
+      [[unlikely]] {
+    moved = poll_lanes(lanes);
+  }
+  if (moved) return idleness.end();
+  if (idleness.extend(lanes) % kPollsPerHelp == 1 && lanes.engine->lane_count() != 1) help_others(lanes);
+}
+
+// The thread may go to sleep now, so it gives up the other lanes that it drives, too.
+void hand_back(Lanes lanes) {
+  lanes.engine->for_each_lane([&](Lane& lane) {
+    if ((lanes.mask >> lane.index & 1) != 0 || lane.is_driven_by_caller()) lane.hand_back();
   });
 }
 
@@ -87,32 +105,35 @@ const std::atomic<ibv_qp_state>& qp_state(const Qp& qp) noexcept { return qp.sta
 }
 
 [[gnu::flatten]] void progress(Cq& cq) noexcept {
-  contained([&] {
-    const uint32_t lanes = cq.sharing.lanes();
-    bool moved = false;
-    if (lanes == 0 || (lanes & (lanes - 1)) != 0 ||
-        !cq.engine->lane(__builtin_ctz(lanes)).try_poll(moved)) [[unlikely]] {
-      moved = poll_lanes(cq);
-    }
-    if (moved) return idleness.end();
-    if (idleness.extend(cq) % kPollsPerHelp == 1 && cq.engine->lane_count() != 1) help_others(cq);
-  });
+  contained([&] { poll({cq.engine, cq.sharing.lanes()}); });
 }
 
-void arm(Cq& cq, bool solicited_only) noexcept {
+Lanes arm(Cq& cq, bool solicited_only, bool will_await) noexcept {
+  const Lanes lanes{cq.engine, cq.sharing.lanes()};
   contained([&] {
-    const uint32_t own = cq.sharing.lanes();
-    if (own == 0) {
+    if (lanes.mask == 0) {
       const Engine::Pause pause(*cq.engine);
       return cq.arm(solicited_only);
     }
-    // The thread may go to sleep now, so it gives up the other lanes that it drives, too.
-    cq.engine->for_each_lane([&](Lane& lane) {
-      if ((own >> lane.index & 1) != 0 || lane.is_driven_by_caller()) {
-        lane.hand_back(own >> lane.index == 1 ? &cq : nullptr, solicited_only);
-      }
-    });
+    {
+      const BiasedLock::Guard guard(cq.engine->lane(__builtin_ctz(lanes.mask)).lock);
+      cq.arm(solicited_only);
+    }
+    if (!will_await) hand_back(lanes);
   });
+  return lanes;
+}
+
+bool await(Lanes lanes, const std::atomic<int32_t>& events, Nanos limit) noexcept {
+  constexpr uint32_t kPollsPerClock = 8;
+  contained([&] {
+    const Nanos deadline = monotonic_now() + limit;
+    for (uint32_t count = 0; events.load(std::memory_order_relaxed) <= 0; ++count) {
+      if (count % kPollsPerClock == 0 && monotonic_now() >= deadline) return hand_back(lanes);
+      poll(lanes);
+    }
+  });
+  return events.load(std::memory_order_relaxed) > 0;
 }
 
 }  // namespace uroce::device

@@ -45,8 +45,8 @@ class Lane final : public Fabric, public Sink {
   bool is_driven_by_caller() const {
     return is_driven() && driver_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
   }
-  // Leaves the lane to the progress thread, and arms `cq` if there is one.
-  void hand_back(Cq* cq, bool solicited_only);
+  // Leaves the lane to the progress thread.
+  void hand_back();
   // For the progress thread: one round of work, and then what to sleep on.
   struct Served {
     bool moved = false;

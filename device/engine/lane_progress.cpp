@@ -167,9 +167,8 @@ void Lane::stop_driving(Nanos now) {
   thread_due_ = 0;
 }
 
-void Lane::hand_back(Cq* cq, bool solicited_only) {
+void Lane::hand_back() {
   const BiasedLock::Guard guard(lock);
-  if (cq != nullptr) cq->arm(solicited_only);
   polls_when_served_ = polls();
   if (!is_driven()) return;
   stop_driving(monotonic_now());

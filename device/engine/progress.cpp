@@ -11,7 +11,6 @@ namespace uroce::device {
 namespace {
 
 constexpr Nanos kSpin = 20 * kMicrosecond;
-constexpr uint32_t kLargestSpinPenalty = 256;
 constexpr Nanos kLongestWork = kMillisecond;  // before a look at the descriptors
 // Nothing wakes this thread if a raw system call closes its descriptors.
 constexpr Nanos kLongestSleep = kSecond;
@@ -93,21 +92,16 @@ void Progress::work() {
   uint32_t visits_before = 0;
   for (Nanos now = start; now - start < kLongestWork; now = monotonic_now()) {
     if (serve(now)) {
-      if (spinning_since != kNever) spin_penalty_ = 0;
+      if (spinning_since != kNever) backoff_.on_success();
       spinning_since = kNever;
       has_moved = true;
-    } else if (!has_moved || has_completed_) {
-      return;
-    } else if (spins_to_skip_ != 0) {
-      --spins_to_skip_;
+    } else if (!has_moved || has_completed_ || !backoff_.should_spin()) {
       return;
     } else if (spinning_since == kNever) {
       spinning_since = now;
       visits_before = visits();
     } else if (now - spinning_since > kSpin || visits() != visits_before) {
-      spins_to_skip_ = spin_penalty_;
-      spin_penalty_ = std::min(2 * spin_penalty_ + 1, kLargestSpinPenalty);
-      return;
+      return backoff_.on_failure();
     }
   }
   is_busy_ = true;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/clock.h"
+#include "common/spin_backoff.h"
 
 namespace uroce::device {
 
@@ -31,10 +32,7 @@ class Progress {
   std::atomic<bool> stopping_{false};
   std::vector<int> sockets_;
   std::vector<pollfd> watched_;
-  // A spin that finds nothing may only be keeping the application off this CPU, so each such spin
-  // doubles the number of chances that are then passed up.
-  uint32_t spins_to_skip_ = 0;
-  uint32_t spin_penalty_ = 0;
+  SpinBackoff backoff_;
   bool has_completed_ = false;
   bool is_busy_ = false;
   std::latch started_{1};

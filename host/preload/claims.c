@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 struct claim* claim_pages[kClaimPages];
@@ -49,10 +50,31 @@ struct claim* make_entry(int fd) {
   return find_entry(fd);
 }
 
+void announce_read(int fd) {
+  struct claim* claim = find_entry(fd);
+  __atomic_add_fetch(&claim->readers, 1, __ATOMIC_SEQ_CST);
+  const struct uroce_fd_ops* ops = __atomic_load_n(&claim->ops, __ATOMIC_SEQ_CST);
+  if (ops != NULL && ops->before_read != NULL && claim->maker == table_owner) {
+    ops->before_read(claim->cookie, fd);
+  }
+  __atomic_sub_fetch(&claim->readers, 1, __ATOMIC_RELEASE);
+}
+
+/* Returns the ops that the claim had. None of its threads is in the child of a fork. */
+static const struct uroce_fd_ops* withdraw(struct claim* claim) {
+  enum { kPauseNs = 20000, kMostPauses = 100000 };
+  const struct uroce_fd_ops* ops = __atomic_exchange_n(&claim->ops, NULL, __ATOMIC_SEQ_CST);
+  for (int pauses = 0; __atomic_load_n(&claim->readers, __ATOMIC_SEQ_CST) != 0; ++pauses) {
+    if (pauses == kMostPauses || claim->maker != table_owner) break;
+    syscall(SYS_nanosleep, &(struct timespec){0, kPauseNs}, NULL); /* no cancellation point */
+  }
+  return ops;
+}
+
 int uroce_preload_claim(int fd, const struct uroce_fd_ops* ops, void* cookie) {
   if (ops == NULL) {
     struct claim copy;
-    if (check_claim(fd, &copy)) __atomic_store_n(&find_entry(fd)->ops, NULL, __ATOMIC_RELEASE);
+    if (check_claim(fd, &copy)) withdraw(find_entry(fd));
     return 0;
   }
   struct file_id file;
@@ -62,6 +84,7 @@ int uroce_preload_claim(int fd, const struct uroce_fd_ops* ops, void* cookie) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, follow_forks);
   end_claim(fd); /* one that was closed behind libc's back */
+  if (claim->maker != getpid()) claim->readers = 0;
   claim->cookie = cookie;
   claim->maker = getpid();
   claim->file = file;
@@ -82,7 +105,7 @@ void end_claim(int fd) {
   struct claim* claim = find_claim(fd);
   if (claim == NULL || getpid() != table_owner) return;
   const int saved = errno;
-  const struct uroce_fd_ops* ops = __atomic_exchange_n(&claim->ops, NULL, __ATOMIC_ACQ_REL);
+  const struct uroce_fd_ops* ops = withdraw(claim);
   if (ops != NULL && ops->closed != NULL && claim->maker == table_owner) {
     ops->closed(claim->cookie, fd);
   }

@@ -15,6 +15,7 @@ struct claim {
   const struct uroce_fd_ops* ops; /* null if the descriptor is not ours */
   void* cookie;
   pid_t maker;
+  unsigned readers; /* threads in ops->before_read */
   struct file_id file;
   /* For shelter.c, and independent of the above. */
   pid_t shelterer;
@@ -45,6 +46,7 @@ bool still_names(int fd, const struct file_id* file);
 
 /* Copies the claim on `fd`. False if there is none, or the number now names another file. */
 bool check_claim(int fd, struct claim* copy);
+void announce_read(int fd);
 void end_claim(int fd);
 void end_claims(unsigned first, unsigned last);
 

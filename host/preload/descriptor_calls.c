@@ -27,6 +27,11 @@ __attribute__((noinline)) static ssize_t write_claimed(int fd, const void* bytes
   return NEXT(write)(fd, bytes, size);
 }
 
+INTERPOSE(ssize_t, read, (int fd, void* bytes, size_t size)) {
+  if (__builtin_expect(find_claim(fd) != NULL, 0)) announce_read(fd);
+  return NEXT(read)(fd, bytes, size);
+}
+
 INTERPOSE(int, ioctl, (int fd, unsigned long request, ...)) {
   va_list rest;
   va_start(rest, request);

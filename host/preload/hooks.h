@@ -16,6 +16,9 @@ struct uroce_fd_ops {
    * closed it behind libc's back. Must not use or close `fd`. Called only in the process that made
    * the claim, not in the child of a fork. */
   void (*closed)(void* cookie, int fd);
+  /* May be null. Comes before a read, and must soon return: the claim cannot end meanwhile. `fd`
+   * may have been closed behind libc's back. */
+  void (*before_read)(void* cookie, int fd);
 };
 
 /* Sends writes on `fd` to `ops`, fails RDMA_VERBS_IOCTL with ENOTTY, and makes fstat show a

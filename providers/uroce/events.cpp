@@ -54,6 +54,7 @@ const uroce_fd_ops EventQueue::kFdOps{
       return -1;
     },
     .closed = [](void* queue, int) { static_cast<EventQueue*>(queue)->on_closed(); },
+    .before_read = [](void* queue, int fd) { static_cast<EventQueue*>(queue)->wait.before_read(fd); },
 };
 
 EventQueue::EventQueue(size_t words) : words_(words) {
@@ -92,10 +93,12 @@ bool EventQueue::post(uint64_t element, ibv_event_type type) noexcept {
     return false;
   }
   flush();
+  wait.on_posted();
   return true;
 }
 
 void EventQueue::refill() noexcept {
+  wait.on_removed(1);
   const std::lock_guard lock(mutex_);
   flush();
 }
@@ -125,6 +128,7 @@ uint32_t EventQueue::purge(uint64_t element) {
   }
   const size_t purged = (unread.size() - backlog_.size()) / words_;
   flush();
+  wait.on_removed(static_cast<uint32_t>(purged));
   return static_cast<uint32_t>(purged);
 }
 

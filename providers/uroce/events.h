@@ -13,6 +13,7 @@
 #include "common/fd.h"
 #include "device/commands.h"
 #include "host/preload/hooks.h"
+#include "providers/uroce/event_wait.h"
 
 namespace uroce::provider {
 
@@ -43,6 +44,8 @@ class EventQueue {
   uint32_t purge(uint64_t element);
   // In the child of a fork: reads fail from now on, and cannot take the parent's events.
   void abandon() noexcept;
+
+  EventWait wait;
 
  private:
   static const uroce_fd_ops kFdOps;

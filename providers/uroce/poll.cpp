@@ -177,7 +177,11 @@ int req_notify_cq(ibv_cq* handle, int solicited_only) {
   Cq& cq = *static_cast<Cq*>(handle);
   const std::lock_guard lock(cq.lock);
   if (cq.device == nullptr) return refuse(kName, EINVAL, "the CQ has been destroyed");
-  device::arm(*cq.device, solicited_only != 0);
+  if (EventQueue* channel = cq.events.channel()) {
+    channel->wait.arm(*cq.device, solicited_only != 0);
+  } else {
+    device::arm(*cq.device, solicited_only != 0, false);
+  }
   return 0;
 }
 
