@@ -1,6 +1,5 @@
 #include "device/shm/peer.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/uio.h>
 
@@ -10,6 +9,7 @@
 #include "common/biased_lock.h"
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/thread_state.h"
 #include "common/uncancellable.h"
 #include "device/shm/restartable.h"
 
@@ -26,19 +26,6 @@ const Hello& validated(const Hello& hello) {
     fail(EPROTO, "a peer's greeting is malformed");
   }
   return hello;
-}
-
-// The letter that ps shows; X if there is no such thread.
-char state_of(uint32_t thread) {
-  const Uncancellable uncancellable;
-  const Fd file(open(fmt::format("/proc/{0}/task/{0}/stat", thread).c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) return errno == ENOENT || errno == ESRCH ? 'X' : 'R';
-  char text[128];
-  const ssize_t size = read(file.get(), text, sizeof text);
-  const std::string_view line(text, std::max<ssize_t>(size, 0));
-  const size_t name_end = line.rfind(')');
-  return name_end != std::string_view::npos && name_end + 2 < line.size() ? line[name_end + 2]
-                                                                          : 'X';
 }
 
 // A fork leaves the cache behind, but the child has a new cookie.
@@ -82,8 +69,8 @@ PeerQp Peer::look_up(Qpn number) const {
 }
 
 bool Peer::can_run() const {
-  return shares_pids_ &&
-         std::string_view("RSD").find(state_of(layout_.thread.load())) != std::string_view::npos;
+  return shares_pids_ && std::string_view("RSD").find(thread_state(layout_.thread.load())) !=
+                             std::string_view::npos;
 }
 
 bool Peer::is_mapped(const Packet& request) const {
@@ -209,7 +196,7 @@ void await_copy(CopyRecord& record, int socket) {
   const Uncancellable uncancellable;
   const Nanos deadline = monotonic_now() + kLongestCopy;
   while (record.sequence.load() == sequence && monotonic_now() < deadline) {
-    const char state = state_of(record.thread.get());
+    const char state = thread_state(record.thread.get());
     if (state != 'R' && state != 'D') return;
     // After an exec, or once its ID is used again, that thread is no longer the copier.
     const timespec pause = to_timespec(20 * kMicrosecond);

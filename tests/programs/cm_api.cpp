@@ -1,5 +1,5 @@
 // What librdmacm's calls do, with both ends in one process. `cm_api ADDRESS` runs under uroce and
-// on the kernel's rxe, and must pass on both, but for the test named BeyondTheKernel.
+// on the kernel's rxe, and must pass on both, but for the tests named BeyondTheKernel.
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <netdb.h>
@@ -356,6 +356,38 @@ TEST_F(Cm, BeyondTheKernelThreadThatPolledGetsTheEventOfAnIdBeingDestroyed) {
   });
   has_polled.wait(false);
   destroy(id);
+}
+
+// The kernel would fail that read with EBADF.
+TEST_F(Cm, BeyondTheKernelRunningReaderGetsBackBeforeItsChannelIsClosed) {
+  using Clock = std::chrono::steady_clock;
+  static std::atomic<int> events;
+  static std::atomic<bool> has_failed;
+  const auto read_events = [](void* channel) -> void* {
+    rdma_cm_event* event = nullptr;
+    while (rdma_get_cm_event(static_cast<rdma_event_channel*>(channel), &event) == 0) {
+      rdma_ack_cm_event(event);
+      ++events;
+      for (const auto end = Clock::now() + std::chrono::milliseconds(1); Clock::now() < end;)
+        continue;
+    }
+    has_failed = true;
+    return nullptr;
+  };
+  rdma_event_channel* channel = rdma_create_event_channel();
+  rdma_event_channel copy = *channel;  // which outlives it
+  pthread_t thread{};
+  pthread_create(&thread, nullptr, read_events, &copy);
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  rdma_cm_id* id = create(channel);
+  rdma_resolve_addr(id, nullptr, Address(own_address, 1).get(), kPatienceMs);
+  for (int spins = 0; events == 0 && spins < kPatienceMs * 1000; ++spins) std::this_thread::yield();
+  destroy(id);
+  rdma_destroy_event_channel(channel);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  EXPECT_FALSE(has_failed);
+  pthread_cancel(thread);
+  pthread_join(thread, nullptr);
 }
 
 TEST_F(Cm, DestroyingAnIdTakesBackAnEventThatAnotherThreadNeverReads) {

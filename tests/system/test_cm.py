@@ -31,7 +31,7 @@ def resume(client):
 @pytest.mark.parametrize("link", ["local", "ipv6", "rxe"])
 def test_calls_do_what_the_kernels_do(make_pair, link):
     node = make_pair(link).server
-    options, count = (["--gtest_filter=-*BeyondTheKernel*"], 17) if link == "rxe" else ([], 18)
+    options, count = (["--gtest_filter=-*BeyondTheKernel*"], 17) if link == "rxe" else ([], 19)
     assert f"[  PASSED  ] {count} tests" in node.run("cm_api", *options, node.address).stdout
 
 

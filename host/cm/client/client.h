@@ -35,8 +35,8 @@ class Client {
   // Throws Error. False if the command asks for an event, and the channel has none.
   bool execute(int channel, std::span<const std::byte> command);
   bool has_events(int channel) const { return events_.peek(channel) != nullptr; }
-  static bool asks_for_event(std::span<const std::byte> command);
-  // Whether the command destroys an id that has all of the channel's waiting events.
+  static uint32_t code_of(std::span<const std::byte> command);
+  // Whether the id that a command destroys has all of the channel's waiting events.
   bool would_empty(int channel, std::span<const std::byte> command);
   void close_channel(int channel);
 

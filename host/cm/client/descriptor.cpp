@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include <algorithm>
+
 #include "common/error.h"
 
 namespace uroce::cm {
@@ -44,6 +46,8 @@ Fd make_beacon(bool blocking) {
   }
   return beacon;
 }
+
+bool is_blocking(int beacon) { return (std::max(fcntl(beacon, F_GETFL), 0) & O_NONBLOCK) == 0; }
 
 void set_beacon(int beacon, bool lit) {
   char byte = 0;

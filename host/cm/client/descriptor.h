@@ -26,6 +26,8 @@ class KnownSocket {
 // byte while events wait. Peeking at it blocks just as the kernel's device does: it honours
 // O_NONBLOCK and SA_RESTART, and is a cancellation point.
 Fd make_beacon(bool blocking);
+// True, too, if it has been closed.
+bool is_blocking(int beacon);
 void set_beacon(int beacon, bool lit);
 // False, with errno set, if it did not light.
 bool await_beacon(int beacon);

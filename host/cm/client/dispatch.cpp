@@ -23,12 +23,11 @@ void query(const Id& id, const ucma_abi_query& command) {
 
 }  // namespace
 
-bool Client::asks_for_event(std::span<const std::byte> command) {
-  return read_command<ucma_abi_cmd_hdr>(command).cmd == UCMA_CMD_GET_EVENT;
+uint32_t Client::code_of(std::span<const std::byte> command) {
+  return read_command<ucma_abi_cmd_hdr>(command).cmd;
 }
 
 bool Client::would_empty(int channel, std::span<const std::byte> command) {
-  if (read_command<ucma_abi_cmd_hdr>(command).cmd != UCMA_CMD_DESTROY_ID) return false;
   return events_.are_all_of(find(channel, read_command<ucma_abi_destroy_id>(command).id));
 }
 

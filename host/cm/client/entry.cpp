@@ -39,20 +39,36 @@ int failure(int error) {
   return -1;
 }
 
+// The kernel keeps a channel that is closed during a read, so that read goes on waiting.
+ssize_t wait_in_vain() {
+  Fd never_lit;
+  const int error = shielded(false, [&] {
+    never_lit = make_beacon(true);
+    return 0;
+  });
+  if (error != 0) return failure(EBADF);
+  await_beacon(never_lit.get());
+  return -1;
+}
+
 ssize_t write_command(void* cookie, int channel, const void* bytes, size_t size) {
   auto* session = static_cast<Session*>(cookie);
   // The kernel, too, refuses a channel that came through a fork.
   if (session != current_session.load()) return failure(EACCES);
   const int saved_errno = errno;
+  const std::span command(static_cast<const std::byte*>(bytes), size);
+  bool waits = false;
   for (bool was_woken = false;; was_woken = true) {
     bool is_done = false;
     const int error = shielded(session->explains(), [&] {
-      is_done = session->execute(channel, {static_cast<const std::byte*>(bytes), size}, was_woken);
+      if (!was_woken)
+        waits = Client::code_of(command) == UCMA_CMD_GET_EVENT && is_blocking(channel);
+      is_done = session->execute(channel, command, was_woken);
       return 0;
     });
-    if (error != 0) return failure(error);
+    if (error != 0) return error == EBADF && waits ? wait_in_vain() : failure(error);
     if (is_done) break;
-    if (!await_beacon(channel)) return -1;
+    if (!await_beacon(channel)) return errno == EBADF && waits ? wait_in_vain() : -1;
   }
   errno = saved_errno;
   return static_cast<ssize_t>(size);

@@ -59,13 +59,14 @@ Channel& Session::find(int channel) {
 
 bool Session::execute(int channel, std::span<const std::byte> command, bool was_woken) {
   const std::lock_guard lock(mutex_);
-  const auto spares_an_event = [&] { return !client_.would_empty(channel, command); };
-  if (!spares_an_event()) {
-    event_read_.wait_until(mutex_, find(channel).awaited_until(), spares_an_event);
+  const uint32_t code = Client::code_of(command);
+  while (code == UCMA_CMD_DESTROY_ID &&
+         find(channel).awaits_reader(client_.would_empty(channel, command))) {
+    event_read_.wait_for(mutex_, milliseconds(1));
   }
   Channel& record = find(channel);
-  if (Client::asks_for_event(command)) {
-    client_.has_events(channel) ? record.on_event_read() : record.on_read_blocked();
+  if (code == UCMA_CMD_GET_EVENT) {
+    record.on_read(client_.has_events(channel));
     event_read_.notify_all();
   }
   const bool is_done = client_.execute(channel, command);
