@@ -43,7 +43,8 @@ class ReceiveQueue {
     const auto* wqe = static_cast<const urocedv_recv_wqe*>(urocedv_ring_entry(&ring_, taken_));
     return urocedv_recv_wqe_segments(wqe) == 1 ? wqe : nullptr;
   }
-  void drop() { ++taken_; }
+  // Among many QPs, a ring's next entry has been out of use for longer than all else.
+  void drop() { __builtin_prefetch(urocedv_ring_entry(&ring_, ++taken_)); }
 
   bool peek(uint32_t position, Receive& receive) const {
     if (waiting() <= position) [[unlikely]]

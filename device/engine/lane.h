@@ -8,6 +8,7 @@
 
 #include "common/biased_lock.h"
 #include "device/engine/addresses.h"
+#include "device/engine/burst.h"
 #include "device/engine/multicast.h"
 #include "device/engine/xrc.h"
 #include "device/shm/shm_port.h"
@@ -60,6 +61,8 @@ class Lane final : public Fabric, public Sink {
   // Counts the application's calls while the thread serves.
   uint32_t visits() const { return visits_.load(std::memory_order_relaxed); }
 
+  // Sends what was waiting for company, before a command can take away what it needs.
+  void end_burst();
   // Sends what a command has left waiting, and makes sure of the next deadline.
   void settle();
 
@@ -81,7 +84,9 @@ class Lane final : public Fabric, public Sink {
 
   Verdict deliver(const Arrival& arrival) override;
   Foresight foresee(const Packet& packet, uint32_t ahead) override;
+  // As Responder::take_short.
   bool deliver_short(const Packet& packet, const std::byte* payload);
+
   void on_accepted(Qpn requester, Psn end);
   bool aim(Qp& qp, uint32_t ah, Qpn target) override;
   void state_changed(Qp& qp) override;
@@ -105,6 +110,7 @@ class Lane final : public Fabric, public Sink {
   bool is_driven() const { return driven_.load(std::memory_order_relaxed); }
   uint32_t polls() const { return polls_.load(std::memory_order_relaxed); }
   Connection* short_link(Qp& qp) const;
+  void ring_any(Qp& qp);
   [[gnu::noinline]] void end_visit();
   bool run_once(bool may_heat, WirePort::Flush afterwards);
   [[gnu::noinline]] void run_timers();
@@ -128,6 +134,7 @@ class Lane final : public Fabric, public Sink {
   Nanos served_until_ = 0;            // the application may not drive before then
   Nanos thread_due_ = 0;              // when the thread will next come by itself
   Nanos cool_at_ = 0;
+  Burst burst_;
   // Only the progress thread uses these.
   Nanos tick_at_ = 0;
   uint32_t polls_at_tick_ = 0;

@@ -15,6 +15,7 @@ constexpr uint32_t kPollsInTick = 4;  // fewer, and the thread takes over
 constexpr uint32_t kPollsPerClock = 64;
 // After the thread has served a request that the application was not polling for.
 constexpr Nanos kServeOn = 5 * kMillisecond;
+
 constexpr Nanos kSoon = 50 * kMicrosecond;
 
 }  // namespace
@@ -86,16 +87,32 @@ bool Lane::try_ring(Qp& qp) {
          qp.requester.send_short(*link);
 }
 
+void Lane::ring_any(Qp& qp) {
+  if (!open_wires_.empty() || tap_) timers.now = monotonic_now();
+  const bool may_wait = !open_wires_.empty() && !qp.is_reliable() && qp.link &&
+                        !qp.link->is_local && qp.current() == IBV_QPS_RTS;
+  if (!may_wait || !burst_.goes_on(timers.now) || qp.requester.unsent() >= Burst::kBatch)
+    end_burst();
+  if (may_wait) {
+    burst_.on_post(timers.now);
+    if (burst_.is_waiting() && qp.requester.unsent() != 0) queue_requester(qp);
+  }
+  qp.ring();
+  flush(Flush::kPosted);
+  if (may_wait) burst_.on_return(monotonic_now());
+}
+
+void Lane::end_burst() {
+  if (!burst_.is_waiting() || !run()) return;
+  flush(Flush::kAll);
+}
+
 void Lane::ring(Qp& qp) {
   const BiasedLock::Guard guard(lock);
   Connection* link = short_link(qp);
   uint32_t left = link != nullptr ? qp.requester.unsent() : UINT32_MAX;
   while (left - 1 < qp.requester.capacity() && qp.requester.send_short(*link)) --left;
-  if (left != 0) {
-    if (!open_wires_.empty() || tap_) timers.now = monotonic_now();
-    qp.ring();
-    flush(Flush::kPosted);
-  }
+  if (left != 0) ring_any(qp);
   if (!is_driven()) [[unlikely]]
     end_visit();
 }
@@ -138,6 +155,7 @@ bool Lane::poll() {
   const uint32_t count = polls() + 1;
   polls_.store(count, std::memory_order_relaxed);
   completions_at_poll_ = completions;
+  burst_.on_poll();
   const bool driven = is_driven();
   // Without a bias, other threads are using the lane, and may be watching another of its CQs.
   std::optional<Hold> hold;
@@ -169,6 +187,7 @@ void Lane::stop_driving(Nanos now) {
 
 void Lane::hand_back() {
   const BiasedLock::Guard guard(lock);
+  end_burst();
   polls_when_served_ = polls();
   if (!is_driven()) return;
   stop_driving(monotonic_now());

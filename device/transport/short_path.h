@@ -36,6 +36,7 @@ bool Requester::send_short(const Work& work, ShortLink& link) {
   link.close_short(packet);
   high_ = next_first_ = ++sent_;
   begun_ = ++next_;
+  __builtin_prefetch(urocedv_ring_entry(&ring_, next_));  // see ReceiveQueue::drop
   if (!is_set()) [[unlikely]]
     watch();
   return true;

@@ -1,7 +1,9 @@
 #include "device/wire/page_lender.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/sendfile.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -34,7 +36,7 @@ void copy_past_cache(std::byte* to, std::span<const std::byte> from) {
   std::memcpy(to + done, from.data() + done, from.size() - done);
 }
 
-// Before Linux 6.5, sendfile to a dual-stack socket ends the datagram after its first page.
+// Before Linux 6.5, a splice to a dual-stack socket ends the datagram after its first page.
 bool kernel_takes_pages() {
   utsname system{};
   return uname(&system) == 0 && strverscmp(system.release, "6.5") >= 0;
@@ -45,21 +47,25 @@ bool kernel_takes_pages() {
 bool PageLender::send(int socket, const Route& route, std::span<const std::byte> bytes,
                       uint16_t segment, const std::shared_ptr<const Window>& window) {
   // The ACK of a packet that is sent twice does not say that both copies have arrived.
-  if (broken_ || !window->is_steady() || (!file_ && !open())) return false;
-  off64_t offset = off64_t{next_} * kLoanSize;
-  std::byte* pages = pages_.as() + offset;
+  if (broken_ || !window->is_steady() || (!pipe_writer_ && !open())) return false;
+  std::byte* pages = pages_ + size_t{next_} * kLoanSize;
   settle();
   if (!reclaim(loans_[next_], pages)) return false;
   copy_past_cache(pages, bytes);
 
+  // Neither call goes through libc, whose wrappers are cancellation points.
+  const auto size = static_cast<long>(bytes.size());
+  const iovec range{pages, bytes.size()};
   Envelope envelope;
   mmsghdr opening{envelope.outgoing(route, {}, segment), 0};
   if (send_messages(socket, {&opening, 1}, MSG_MORE) != 1) return false;
   loans_[next_] = {window, window->setbacks(), window->delivered() + window->limit() + kLoanSize};
   next_ = (next_ + 1) % kLoans;
-  const auto size = static_cast<ssize_t>(bytes.size());
-  // A signal interrupts it even though it never waits.
-  broken_ = TEMP_FAILURE_RETRY(sendfile64(socket, file_.get(), &offset, size)) != size;
+  // A signal interrupts them even though they never wait.
+  broken_ = TEMP_FAILURE_RETRY(
+                syscall(SYS_vmsplice, pipe_writer_.get(), &range, 1, SPLICE_F_NONBLOCK)) != size ||
+            TEMP_FAILURE_RETRY(syscall(SYS_splice, pipe_reader_.get(), nullptr, socket, nullptr,
+                                       size, SPLICE_F_NONBLOCK)) != size;
   if (broken_) uncork(socket);
   return !broken_;
 }
@@ -68,9 +74,22 @@ bool PageLender::open() {
   broken_ = !kernel_takes_pages();
   if (broken_) return false;
   try {
-    Fd file = make_shared_file("uroce-wire", uint64_t{kLoans} * kLoanSize);
-    pages_ = Mapping::shared(file.get(), size_t{kLoans} * kLoanSize);
-    file_ = std::move(file);
+    // A huge page has one count of references, where small ones have sixteen for each loan.
+    constexpr size_t kHugePage = 2 << 20;
+    constexpr size_t kSize = 2 * kHugePage;
+    static_assert(size_t{kLoans} * kLoanSize <= kSize);
+    mapping_ = Mapping::anonymous(kSize + kHugePage);
+    mapping_.keep_from_children();
+    void* start = mapping_.as();
+    size_t room = mapping_.size();
+    pages_ = static_cast<std::byte*>(std::align(kHugePage, kSize, start, room));
+    madvise(pages_, kSize, MADV_HUGEPAGE);
+    int ends[2];
+    checked(pipe2(ends, O_CLOEXEC | O_NONBLOCK), "make a pipe");
+    pipe_reader_.reset(ends[0]);
+    pipe_writer_.reset(ends[1]);
+    // Some container engines forbid it.
+    checked(syscall(SYS_vmsplice, pipe_writer_.get(), nullptr, 0, 0), "lend pages");
   } catch (const Error&) {
     broken_ = true;
   }
@@ -91,7 +110,7 @@ bool PageLender::reclaim(Loan& loan, std::byte* pages) {
   if (loan.window->setbacks() == loan.setbacks) return loan.window->in_flight() == 0;
   // Its packets may still lie in a queue, so the kernel keeps these pages and we get new ones.
   loan.window.reset();
-  broken_ = madvise(pages, kLoanSize, MADV_REMOVE) != 0;
+  broken_ = madvise(pages, kLoanSize, MADV_DONTNEED) != 0;
   madvise(pages, kLoanSize, MADV_POPULATE_WRITE);  // only quicker than a fault on each page
   return !broken_;
 }

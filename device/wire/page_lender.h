@@ -1,4 +1,4 @@
-// Sends a large batch from pages that it lends to the kernel, as sendfile does. The kernel then
+// Sends a large batch from pages that it lends to the kernel, through a pipe. The kernel then
 // allocates, clears and copies nothing, and that is most of a plain send's cost. The pages stay in
 // use until the packets have arrived, so only packets that will be acknowledged can go this way.
 #pragma once
@@ -23,7 +23,10 @@ class PageLender {
   bool send(int socket, const Route& route, std::span<const std::byte> bytes, uint16_t segment,
             const std::shared_ptr<const Window>& window);
 
-  void abandon() noexcept { file_.reset(); }
+  void abandon() noexcept {
+    pipe_reader_.reset();
+    pipe_writer_.reset();
+  }
 
  private:
   static constexpr uint32_t kLoans = 40;  // more than twice the largest window
@@ -38,8 +41,10 @@ class PageLender {
   void settle();
   bool reclaim(Loan& loan, std::byte* pages);
 
-  Fd file_;
-  Mapping pages_;
+  Fd pipe_reader_;
+  Fd pipe_writer_;
+  Mapping mapping_;
+  std::byte* pages_ = nullptr;
   bool broken_ = false;
   uint32_t next_ = 0;
   std::array<Loan, kLoans> loans_;

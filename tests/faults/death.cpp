@@ -1,5 +1,8 @@
 // A peer dies, stops or becomes another program. The requester survives, round after round, and
 // each round the responder forks a new victim.
+#include <sys/stat.h>
+
+#include <algorithm>
 #include <thread>
 
 #include "tests/faults/support.h"
@@ -31,9 +34,12 @@ class Death : public VerbsTest {
     await([&] { return is_rid_of_peers() && count_descriptors() <= descriptors_; });
   }
 
-  // A lane makes one file for bulk packets, whenever it first sends any.
+  // A lane makes one pipe for bulk packets, whenever it first sends any.
   static size_t count_descriptors() {
-    return open_descriptors().size() - count_mappings("uroce-wire");
+    return std::ranges::count_if(open_descriptors(), [](int fd) {
+      struct stat status {};
+      return fstat(fd, &status) == 0 && !S_ISFIFO(status.st_mode);
+    });
   }
 
   static bool is_rid_of_peers() {

@@ -149,6 +149,31 @@ TEST_F(Ud, ReplyByAnAddressFromTheCompletion) {
   if (requester_turn()) EXPECT_EQ(qp.recv_cq.expect(1).byte_len, kGrh + 9);
 }
 
+// On the wire, the later ones wait to leave together.
+TEST_F(Ud, BurstArrivesInOrderThoughTheSenderNeverPolls) {
+  constexpr uint32_t kCount = 60;
+  for (const bool destroys_address : {false, true}) {
+    for (uint32_t i = 0; i < kCount && !settings.requester; ++i) qp.receive(i, {sink.whole()});
+    if (requester_turn()) {
+      ibv_sge part = source.part(0, 8);
+      const Work model = datagram(8);
+      ibv_send_wr wr{.sg_list = &part, .num_sge = 1, .opcode = IBV_WR_SEND_WITH_IMM};
+      wr.wr.ud = {make_ah(other_gid), model.target, model.qkey};
+      ibv_send_wr* bad = nullptr;
+      for (uint32_t i = 0; i < kCount; ++i) {
+        wr.imm_data = htonl(i);
+        wr.send_flags = i + 1 == kCount ? IBV_SEND_SIGNALED : 0;
+        ok(ibv_post_send(qp.verbs, &wr, &bad));
+      }
+      if (destroys_address && !is_rxe()) ok(destroy(wr.wr.ud.ah));
+    }
+    if (responder_turn()) {
+      for (uint32_t i = 0; i < kCount; ++i) EXPECT_EQ(ntohl(qp.recv_cq.expect(i).imm_data), i);
+    }
+    if (requester_turn()) qp.send_cq.expect(0);
+  }
+}
+
 TEST_F(Ud, WrongQkeyIsDropped) {
   Work work = datagram(8);
   work.qkey = kQkey + 1;
