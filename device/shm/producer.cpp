@@ -100,7 +100,7 @@ bool Producer::put_route(const Route& route) {
   std::memcpy(to, &record, sizeof record);
   route_ = route;
   data_head_ = found_end_;
-  publish(next_frame(), Frame::kRoute, Pending{});
+  publish(next_frame(), Frame::kRoute, Pending{}, false);
   return true;
 }
 

@@ -75,7 +75,7 @@ class Producer {
   uint32_t data_start(uint32_t length, bool is_empty) const;
   [[gnu::noinline]] std::byte* find_data(uint32_t length);
   inline void publish(const Packet& run, uint8_t flags, uint32_t notes, uint32_t packets);
-  inline void publish(Frame& frame, uint32_t source, Pending pending);
+  inline void publish(Frame& frame, uint32_t source, Pending pending, bool may_stream);
 
   Ring& ring_;
   const bool wants_acks_;
@@ -133,10 +133,11 @@ inline void Producer::publish(const Packet& run, uint8_t flags, uint32_t notes, 
           .stands_for_ack = run.operation <= Operation::kWrite && (notes & Frame::kWantsAck) == 0};
     }
   }
-  publish(frame, source, pending);
+  // Reads and atomics go too few at a time for their consumer to wait for a batch.
+  publish(frame, source, pending, run.operation <= Operation::kWrite);
 }
 
-inline void Producer::publish(Frame& frame, uint32_t source, Pending pending) {
+inline void Producer::publish(Frame& frame, uint32_t source, Pending pending, bool may_stream) {
   const uint32_t index = head_;
   const uint32_t ahead = index - reaped_;
   Ring& ring = ring_;
@@ -144,12 +145,13 @@ inline void Producer::publish(Frame& frame, uint32_t source, Pending pending) {
       data_head_ - data_tail_ >= span_ / 2) {
     source |= Frame::kReport;
   }
-  frame.source.set(source | (ahead >= kStream ? uint32_t{Frame::kStreaming} : 0));
+  const bool is_streaming = may_stream && ahead >= kStream;
+  frame.source.set(source | (is_streaming ? uint32_t{Frame::kStreaming} : 0));
   frame.stamp.store(index + 1);
   head_ = index + 1;
   pending.data_end = data_head_;
   pending_[index % Ring::kFrames] = pending;
-  if (ahead >= kStream) {
+  if (is_streaming) {
     is_unannounced_ = true;
     if ((index + 1) % kAnnounceEvery == 0) announce();
   }

@@ -20,8 +20,9 @@ bool Requester::send_short(ShortLink& link) {
     return send_short(work.as(UROCEDV_WQE_SEND), link);
   if (form == UROCEDV_WQE_SEND_IMM) return send_short(work.as(UROCEDV_WQE_SEND_IMM), link);
   if (form == UROCEDV_WQE_WRITE_IMM) return send_short(work.as(UROCEDV_WQE_WRITE_IMM), link);
-  if (form != UROCEDV_WQE_WRITE) return false;
-  return (is_alone(posted()) && try_shortcut()) || send_short(work.as(UROCEDV_WQE_WRITE), link);
+  if (form != UROCEDV_WQE_WRITE && form != UROCEDV_WQE_READ) return false;
+  if (is_alone(posted()) && try_shortcut()) return true;
+  return form == UROCEDV_WQE_WRITE && send_short(work.as(UROCEDV_WQE_WRITE), link);
 }
 
 template <typename ShortLink>

@@ -102,23 +102,26 @@ template <bool kExplain>
   wc.wr_id = complete(qp.send, index);
 }
 
-// A plain send that succeeded, at either end, needs few of those tests.
+// A request or a plain receive that succeeded needs few of those tests.
 template <bool kExplain>
 [[gnu::always_inline]] inline void read_cqe(Driver& driver, const urocedv_cqe& cqe, ibv_wc& wc) {
   const uint32_t control = urocedv_from_le32(cqe.control);
   const uint32_t queue = urocedv_from_le32(cqe.queue);
-  const uint32_t ignored =
-      urocedv_cqe_owner_bits(1) | urocedv_cqe_is_recv_bits(1) | urocedv_cqe_index_bits(~0U);
-  if (kExplain || (control & ~ignored) != urocedv_cqe_opcode_bits(UROCEDV_WQE_SEND) ||
-      (queue & kSharedQueue) != 0) [[unlikely]] {
-    return read_any_cqe<kExplain>(driver, cqe, wc);
+  const auto read_as = [&](WorkQueue& from, uint32_t opcode) {
+    wc = {.wr_id = complete(from, urocedv_cqe_index_of(control)),
+          .opcode = static_cast<ibv_wc_opcode>(opcode),
+          .byte_len = urocedv_from_le32(cqe.byte_len),
+          .qp_num = urocedv_from_le32(cqe.qpn)};
+  };
+  const uint32_t kind = control & ~(urocedv_cqe_owner_bits(1) | urocedv_cqe_index_bits(~0U));
+  if (kind == (urocedv_cqe_is_recv_bits(1) | urocedv_cqe_opcode_bits(UROCEDV_WQE_SEND)) &&
+      (queue & kSharedQueue) == 0) {
+    read_as(driver.pool<Qp>()[queue].recv, IBV_WC_RECV);
+  } else if (!kExplain && (kind & ~urocedv_cqe_opcode_bits(kOpcodes - 1)) == 0) {
+    read_as(driver.pool<Qp>()[queue].send, kSendOpcodes[urocedv_cqe_opcode_of(kind)]);
+  } else {
+    read_any_cqe<kExplain>(driver, cqe, wc);
   }
-  Qp& qp = driver.pool<Qp>()[queue];
-  const bool is_receive = urocedv_cqe_is_recv_of(control) != 0;
-  wc = {.wr_id = complete(is_receive ? qp.recv : qp.send, urocedv_cqe_index_of(control)),
-        .opcode = is_receive ? IBV_WC_RECV : IBV_WC_SEND,
-        .byte_len = urocedv_from_le32(cqe.byte_len),
-        .qp_num = urocedv_from_le32(cqe.qpn)};
 }
 
 [[gnu::always_inline]] inline const urocedv_cqe* peek(const Ring& ring, uint32_t index) {
