@@ -30,6 +30,7 @@ double write_moderated(uint32_t size);
 double write_atomically(uint32_t size);
 double flush_range(uint32_t size);
 double bind_and_invalidate(uint32_t size);
+double bind_and_send(uint32_t invalidates);
 double datagrams(uint32_t is_multicast);
 
 // Microseconds, on memory from urocedv_alloc_buf: costs.cpp.

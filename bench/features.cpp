@@ -36,6 +36,12 @@ double rate_of(const Endpoint& own, Start start) {
   return rate_of(start, [&] { return own.poll(completions); });
 }
 
+ptrdiff_t poll_receives(const Endpoint& own) {
+  ibv_wc completions[32];
+  return std::count_if(completions, completions + own.poll(completions),
+                       [](const ibv_wc& done) { return done.opcode == IBV_WC_RECV; });
+}
+
 // `expose` makes the passive target's memory, and `measure` runs at the other end.
 template <typename Expose, typename Measure>
 double against_target(const Shape& shape, Expose expose, Measure measure) {
@@ -169,6 +175,28 @@ double bind_and_invalidate(uint32_t /*size*/) {
   });
 }
 
+// One QP binds a window and sends to itself. The send invalidates the window, or else the QP does.
+double bind_and_send(uint32_t invalidates) {
+  const Endpoint own({.depth = 2 * kDepth});
+  ibv_qp* qp = own.qps[0];
+  own.connect(0, own.card(0));
+  ibv_send_wr bind = binding(own);
+  ibv_sge sge{reinterpret_cast<uintptr_t>(own.buffer), sizeof(uint64_t), own.mr->lkey};
+  ibv_send_wr send{.sg_list = &sge,
+                   .num_sge = 1,
+                   .opcode = invalidates != 0 ? IBV_WR_SEND_WITH_INV : IBV_WR_SEND,
+                   .invalidate_rkey = bind.bind_mw.rkey};
+  ibv_send_wr invalidate{.opcode = IBV_WR_LOCAL_INV, .invalidate_rkey = bind.bind_mw.rkey};
+  return rate_of(
+      [&] {
+        own.post_receive(0, sge.length);
+        post(qp, bind);
+        post(qp, send);
+        if (invalidates == 0) post(qp, invalidate);
+      },
+      [&] { return poll_receives(own); });
+}
+
 // One QP sends to itself, by its own number or through a group that it has joined.
 double datagrams(uint32_t is_multicast) {
   constexpr uint32_t kSize = 100;
@@ -188,16 +216,12 @@ double datagrams(uint32_t is_multicast) {
   ibv_send_wr wr{.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND};
   wr.wr.ud = {ibv_create_ah(own.pd, &address), is_multicast != 0 ? 0xffffff : qp->qp_num,
               attr.qkey};
-  ibv_wc completions[32];
   return rate_of(
       [&] {
         own.post_receive(0, kSize + sizeof(ibv_grh));
         post(qp, wr);
       },
-      [&] {
-        return std::count_if(completions, completions + own.poll(completions),
-                             [](const ibv_wc& done) { return done.opcode == IBV_WC_RECV; });
-      });
+      [&] { return poll_receives(own); });
 }
 
 }  // namespace uroce::bench

@@ -7,19 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Iterator, Sequence
 
-from harness import netns, nodes, packets, rxe
+from harness import denial, netns, nodes, packets, rxe
 from harness.process import CommandFailed, Process
 
 UCX_PORT = 13337
 MEBIBYTE = 1 << 20
-DENIED = """
-import errno, os, seccomp, sys
-rules = seccomp.SyscallFilter(seccomp.ALLOW)
-for call in ("process_vm_readv", "process_vm_writev"):
-    rules.add_rule(seccomp.ERRNO(errno.EPERM), call)
-rules.load()
-os.execvp(sys.argv[1], sys.argv[1:])
-"""
 
 
 @dataclass(frozen=True)
@@ -32,7 +24,7 @@ class Setting:
 
     def launcher(self, cpu: int) -> list[object]:
         prefix: list[object] = ["taskset", "-c", cpu]
-        return [*prefix, "/usr/bin/python3", "-c", DENIED] if self.denied else prefix
+        return [*prefix, *denial.PREFIX] if self.denied else prefix
 
 
 class Bench:

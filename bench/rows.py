@@ -123,6 +123,8 @@ def breadth() -> Iterator[Row]:
             ("bind or invalidate", "bind_and_invalidate", 8)):
         yield Row("breadth", f"{name}, rate", "M/s", case(feature, size),
                   "RC write", case("write_plain", size), 1 / 1.5)
+    yield Row("breadth", "bind and send with invalidate, rate", "M/s", case("bind_and_send", 1),
+              "bind, send and local invalidate", case("bind_and_send", 0), 1 / 1.5)
     yield Row("breadth", "multicast rate, 100 B", "M/s", case("datagrams", 1),
               "UD", case("datagrams", 0), 1 / 1.5)
     yield beside_rc("veth UD rate, 100 B", "ib_send_bw", 100, 50000, "-c UD", VETH)

@@ -27,6 +27,7 @@ constexpr std::pair<std::string_view, double (*)(uint32_t)> kCases[]{CASE(rate_c
                                                                      CASE(write_atomically),
                                                                      CASE(flush_range),
                                                                      CASE(bind_and_invalidate),
+                                                                     CASE(bind_and_send),
                                                                      CASE(rate_wr),
                                                                      CASE(rate_extended_cq),
                                                                      CASE(rate_direct),

@@ -1,6 +1,5 @@
 #include "common/error.h"
 
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
@@ -8,32 +7,34 @@
 #include <cerrno>
 #include <csignal>
 #include <functional>
-#include <span>
 #include <system_error>
 
 #include "common/uncancellable.h"
 
 namespace uroce {
-namespace {
-
-// Standard error may be a pipe whose reader has gone, and our message must not end the program.
-void write_without_sigpipe(std::span<const iovec> parts) {
-  sigset_t broken_pipe;
+ssize_t write_quietly(int fd, std::span<const iovec> parts) noexcept {
+  const Uncancellable uncancellable;
+  sigset_t signals;
   sigset_t before;
   sigset_t pending;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  sigaddset(&signals, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &signals, &before);
   sigpending(&pending);
-  if (writev(STDERR_FILENO, parts.data(), static_cast<int>(parts.size())) < 0 && errno == EPIPE &&
-      sigismember(&pending, SIGPIPE) == 0) {
+  const ssize_t written = writev(fd, parts.data(), static_cast<int>(parts.size()));
+  const int error = errno;
+  const int raised = error == EPIPE ? SIGPIPE : SIGXFSZ;
+  if (written < 0 && (error == EPIPE || error == EFBIG) && sigismember(&pending, raised) == 0) {
+    sigemptyset(&signals);
+    sigaddset(&signals, raised);
     const timespec at_once{};
-    sigtimedwait(&broken_pipe, nullptr, &at_once);
+    sigtimedwait(&signals, nullptr, &at_once);
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  errno = error;
+  return written;
 }
-
-}  // namespace
 
 void fail_errno(std::string_view action) {
   const int code = errno;
@@ -41,12 +42,11 @@ void fail_errno(std::string_view action) {
 }
 
 void say(std::string_view message) noexcept {
-  const Uncancellable uncancellable;
   const int saved = errno;
   const auto part = [](std::string_view text) {
     return iovec{const_cast<char*>(text.data()), text.size()};
   };
-  write_without_sigpipe(std::array{part("uroce: "), part(message), part("\n")});
+  write_quietly(STDERR_FILENO, std::array{part("uroce: "), part(message), part("\n")});
   errno = saved;
 }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <fmt/core.h>
+#include <sys/uio.h>
 
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -45,5 +47,8 @@ void say(std::string_view message) noexcept;
 
 // The same, unless this process has already said these words.
 void say_once(std::string_view message) noexcept;
+
+// writev, but with no SIGPIPE or SIGXFSZ, which would end the program, and no cancellation.
+ssize_t write_quietly(int fd, std::span<const iovec> parts) noexcept;
 
 }  // namespace uroce

@@ -58,11 +58,7 @@ void Multicast::attach(Qp& qp, const Gid& group) {
   const auto found = groups_.find(group);
   std::vector<Qp*> members = found != groups_.end() ? found->second : std::vector<Qp*>{};
   if (std::find(members.begin(), members.end(), &qp) != members.end()) return;
-  if (members.size() == kMaxMulticastQps ||
-      (members.empty() && groups_.size() == kMaxMulticastGroups)) {
-    fail(ENOMEM, "at most {} QPs may join each of {} groups", kMaxMulticastQps,
-         kMaxMulticastGroups);
-  }
+
   if (lane_.wire(qp.port) != nullptr && !has_port(members, qp.port))
     lane_.wire(qp.port)->join(group);
   if (members.empty()) lane_.engine.host->join(group, lane_.shm.slot());

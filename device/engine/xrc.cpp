@@ -52,6 +52,16 @@ const Qp* Xrcd::handle(Qpn number) const {
                                                                    : nullptr;
 }
 
+// Other processes destroy targets with no word to this one.
+void Xrcd::forget_destroyed() {
+  constexpr size_t kFew = 64;
+  if (targets_.size() < forget_at_) return;
+  std::erase_if(targets_, [&](const auto& entry) {
+    return entry.second.handles.empty() && record(entry.first).number.load() != raw(entry.first);
+  });
+  forget_at_ = 2 * targets_.size() + kFew;
+}
+
 void Xrcd::Target::on_async_event(ibv_event_type type) noexcept {
   for (const auto& handle : handles) handle->observer->on_async_event(type);
 }
@@ -186,6 +196,7 @@ void XrcTargets::state_changed(const Qp& qp) {
 Qp* XrcTargets::shadow_of(Xrcd& domain, Qpn number, uint32_t port) {
   const XrcRecord& record = domain.record(number);
   if (record.number.load() != raw(number) || record.state.load() < IBV_QPS_RTR) return nullptr;
+  domain.forget_destroyed();
   Xrcd::Target& target = domain.targets_[number];
   const uint32_t connection = record.connection.load();
   if (!target.shadow || target.connection != connection) {

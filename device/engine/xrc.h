@@ -36,12 +36,14 @@ class Xrcd {
   bool lock(Qpn number, short type) const;
   // Null if this process has none.
   const Qp* handle(Qpn number) const;
+  void forget_destroyed();
 
   Fd file_;  // holding it keeps the domain
   // Each process with a handle holds a read lock on the target's byte, so a death releases it.
   Fd locks_;
   Mapping records_;
   std::map<Qpn, Target> targets_;
+  size_t forget_at_ = 0;
 };
 
 // The XRC objects of a process. All are on one lane.

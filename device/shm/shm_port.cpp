@@ -67,8 +67,10 @@ Connection& ShmPort::add(Fd socket, std::optional<Slot> connected_to) {
   return *(connections_[number] = std::move(connection));
 }
 
-void ShmPort::share_out_memory() {
+void ShmPort::share_out_memory(Connection& newcomer) {
   const uint32_t span = std::clamp(kDataBudget / count_ & -kLeastSpan, kLeastSpan, Ring::kDataSize);
+  newcomer.producer().set_span(span);
+  if (std::exchange(span_, span) == span) return;
   for (uint32_t number = 0; number < used_; ++number) {
     Connection* connection = connections_[number].get();
     if (connection != nullptr && connection->is_open()) connection->producer().set_span(span);
@@ -82,8 +84,9 @@ void ShmPort::connect(Slot slot) {
     Fd socket = connect_local(name_of(slot));
     last_refusal_ = socket ? 0 : errno;
     if (socket) {
-      link(slot)->offer(add(std::move(socket), slot));
-      share_out_memory();
+      Connection& connection = add(std::move(socket), slot);
+      link(slot)->offer(connection);
+      share_out_memory(connection);
     }
   } catch (const Error& error) {
     last_refusal_ = error.code();
@@ -128,7 +131,7 @@ void ShmPort::on_readable(Connection& connection) {
   list(connection);
   if (!is_alive) return link(connection.slot())->withdraw(connection);
   link(connection.slot())->offer(connection);
-  share_out_memory();
+  share_out_memory(connection);
 }
 
 void ShmPort::on_readable() {

@@ -84,7 +84,7 @@ class ShmPort {
   [[gnu::noinline]] bool keep_listed(size_t position, bool is_busy);
   void warm(Connection& connection);
   [[gnu::noinline]] void remove(Connection& connection);
-  void share_out_memory();
+  void share_out_memory(Connection& newcomer);
 
   Endpoint own_;
   LaneRecord& record_;
@@ -93,6 +93,7 @@ class ShmPort {
   std::vector<Connection*> listed_;  // those that poll() visits
   uint32_t hot_ = 0;
   uint32_t count_ = 0;
+  uint32_t span_ = 0;  // of each ring's data
   uint32_t used_ = 0;  // no connection has this number, or a higher one
   bool accept_failed_ = false;
   int last_refusal_ = 0;

@@ -8,7 +8,6 @@
 #include <cerrno>
 
 #include "common/error.h"
-#include "common/uncancellable.h"
 #include "device/tap/pcap_encoder.h"
 #include "device/wire/codec.h"
 #include "device/wire/fields.h"
@@ -28,8 +27,8 @@ Fd open_file(const std::string& path, int flags) {
 
 // One write to a file that is open for appending is never mixed with another's.
 bool append(const Fd& file, std::span<const std::byte> bytes) {
-  const Uncancellable uncancellable;
-  return write(file.get(), bytes.data(), bytes.size()) == static_cast<ssize_t>(bytes.size());
+  const iovec part{const_cast<std::byte*>(bytes.data()), bytes.size()};
+  return write_quietly(file.get(), {&part, 1}) == static_cast<ssize_t>(bytes.size());
 }
 
 // A socket shows no MAC addresses, so these are made from the IP addresses.

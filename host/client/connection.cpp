@@ -1,6 +1,9 @@
 #include "host/client/connection.h"
 
 #include <poll.h>
+#include <pthread.h>
+
+#include <atomic>
 
 #include "common/clock.h"
 #include "host/client/spawn.h"
@@ -40,6 +43,20 @@ Message await(int socket, uint32_t sequence) {
                                        geteuid(), kBrokerName));
 }
 
+// A child that kept the broker's socket would keep its name from every later broker.
+std::atomic<int> unclaimed_listener{-1};
+
+[[gnu::constructor]] void watch_for_forks() {
+  pthread_atfork(nullptr, nullptr, [] {
+    if (const int listener = unclaimed_listener.exchange(-1); listener >= 0) close(listener);
+  });
+}
+
+struct Unclaimed {
+  explicit Unclaimed(int listener) { unclaimed_listener = listener; }
+  ~Unclaimed() { unclaimed_listener = -1; }
+};
+
 // Binding the name decides who starts the broker, and lets everyone connect before it is up.
 Fd reach_broker(const std::string& directory) {
   const Nanos deadline = monotonic_now() + kConnectTime;
@@ -48,6 +65,7 @@ Fd reach_broker(const std::string& directory) {
     const int error = errno;
     if (error == EACCES) refuse_name();
     if (const Fd listener = listen_local(kBrokerName)) {
+      const Unclaimed unclaimed(listener.get());
       Fd socket = connect_local(kBrokerName);
       spawn_broker(directory, listener.get());
       if (socket) return socket;

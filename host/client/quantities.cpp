@@ -80,6 +80,13 @@ Nanos parse_duration(std::string_view source, std::string_view text, Nanos most,
          fmt::format("a time of up to {}s with its unit (ns, us, ms or s)", most / kSecond));
 }
 
+bool parse_switch(std::string_view source, std::string_view text) {
+  const std::string word = lowered(text);
+  if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
+  if (word == "0" || word == "false" || word == "no" || word == "off") return false;
+  refuse(source, text, "1 or 0, true or false, yes or no, or on or off");
+}
+
 uint64_t parse_count(std::string_view source, std::string_view text) {
   const std::string digits = lowered(text);
   const bool hex = digits.starts_with("0x");

@@ -15,6 +15,8 @@ double parse_chance(std::string_view source, std::string_view text);
 // is one.
 Nanos parse_duration(std::string_view source, std::string_view text, Nanos most,
                      Nanos bare_unit = 0);
+// "1", "true", "yes" or "on", and their opposites.
+bool parse_switch(std::string_view source, std::string_view text);
 // Decimal, or hexadecimal after "0x".
 uint64_t parse_count(std::string_view source, std::string_view text);
 

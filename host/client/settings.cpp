@@ -53,7 +53,8 @@ Settings Settings::from(const std::function<std::string(const char*)>& look_up) 
   };
   Settings settings{look_up(kDirectory)};
   settings.add_netdevs(look_up(kNetdevs));
-  settings.options = {.explain = number(kExplain) != "0", .capture = look_up(kCapture)};
+  settings.options = {.explain = parse_switch(kExplain, number(kExplain)),
+                      .capture = look_up(kCapture)};
   device::Faults& faults = settings.options.faults;
   for (const auto& [name, member] : kChances) faults.*member = parse_chance(name, number(name));
   faults.delay = parse_duration(kDelay, number(kDelay), kMaxDelay);

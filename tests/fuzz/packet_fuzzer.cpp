@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "common/endian.h"
 #include "device/wire/codec.h"
 
 namespace {
@@ -23,6 +24,19 @@ std::vector<std::byte> reencode(std::span<const std::byte> datagram, const Flow&
   return again;
 }
 
+// rxe's ICRC of a flush goes on over its headers a second time.
+bool is_as_rxe_seals(std::span<const std::byte> datagram, std::span<const std::byte> sealed) {
+  Le32 icrc;
+  std::memcpy(&icrc, sealed.last(kIcrcSize).data(), kIcrcSize);
+  uint32_t crc = ~icrc.get();
+  for (const std::byte byte : datagram.first(datagram.size() - kIcrcSize)) {
+    crc ^= std::to_integer<uint32_t>(byte);
+    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (-(crc & 1) & 0xedb88320);
+  }
+  icrc.set(~crc);
+  return std::memcmp(&icrc, datagram.last(kIcrcSize).data(), kIcrcSize) == 0;
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -37,10 +51,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (const auto identification = icrc.verify(datagram, 0)) {
     std::vector<std::byte> sealed(datagram.begin(), datagram.end());
     icrc.seal(sealed, *identification);
-    // A flush may instead carry the ICRC that rxe gives it.
     Packet packet;
     decode(datagram, packet);
-    require(std::memcmp(sealed.data(), data, size) == 0 || packet.operation == Operation::kFlush);
+    const bool is_ours = std::memcmp(sealed.data(), data, size) == 0;
+    require(is_ours ||
+            (packet.operation == Operation::kFlush && is_as_rxe_seals(datagram, sealed)));
   }
   return 0;
 }

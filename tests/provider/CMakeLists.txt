@@ -1,7 +1,7 @@
 add_library(provider_rig OBJECT)
 uroce_configure_test_target(provider_rig rig.cpp)
 target_link_libraries(provider_rig PUBLIC uroce_plugin ibverbs)
-uroce_test_program(provider_test objects_test.cpp process_test.cpp queues_test.cpp
+uroce_test_program(provider_test objects_test.cpp process_test.cpp queues_test.cpp waiting_test.cpp
   LINK provider_rig GTest::gtest_main)
 uroce_test_program(broken_program broken_program.cpp LINK provider_rig)
 uroce_test_program(broken_pair broken_pair.cpp LINK provider_rig ibverbs)

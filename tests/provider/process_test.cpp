@@ -2,10 +2,12 @@
 #include <dirent.h>
 #include <infiniband/urocedv.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <filesystem>
 #include <thread>
 
 #include "tests/provider/fixture.h"
@@ -131,6 +133,20 @@ TEST_F(Process, ALimitOnFileSizeIsAnErrorAndNoSignal) {
     const rlimit small{1 << 20, 1 << 20};
     ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &small), 0);
     EXPECT_EQ(failure(ibv_open_device(context->device)), EFBIG);
+  }));
+}
+
+TEST_F(Process, ARawCloseOfTheDevicesDescriptorIsAFatalEvent) {
+  EXPECT_TRUE(in_child([&] {
+    const Rig own;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+      if (std::filesystem::read_symlink(entry) != "anon_inode:[eventfd]") continue;
+      syscall(SYS_close, std::stoi(entry.path().filename()));
+    }
+    ibv_async_event event{};
+    ASSERT_TRUE(is_readable(own.context->async_fd, kPatienceMs));
+    ASSERT_EQ(ibv_get_async_event(own.context, &event), 0);
+    EXPECT_EQ(event.event_type, IBV_EVENT_DEVICE_FATAL);
   }));
 }
 

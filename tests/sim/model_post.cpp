@@ -108,11 +108,12 @@ void Model::write_wqe(const Record& record, const urocedv_atomic_seg& operands) 
   auto& wqe = from_.sends.at<urocedv_send_wqe>(posted() - 1);
   const Key remote =
       spoiled(record.uses_window ? to_.window : to_.region, record.flaw == Flaw::kRemoteKey);
+  const uint32_t segment_count = record.is_atomic() || record.cut == record.length ? 1 : 2;
   wqe = {.control = urocedv_to_le32(urocedv_send_wqe_opcode_bits(record.opcode) |
                                     urocedv_send_wqe_fence_bits(record.is_fenced ? 1 : 0) |
                                     urocedv_send_wqe_signaled_bits(record.is_signaled ? 1 : 0) |
                                     urocedv_send_wqe_is_inline_bits(record.is_inline ? 1 : 0) |
-                                    urocedv_send_wqe_segments_bits(record.is_atomic() ? 1 : 2)),
+                                    urocedv_send_wqe_segments_bits(segment_count)),
          .length = urocedv_to_le32(record.length),
          .immediate = urocedv_to_le32(record.immediate),
          .key = urocedv_to_le32(settings_.type == IBV_QPT_UD ? kQkey : raw(remote)),

@@ -24,10 +24,10 @@ Qpn number_of(uint32_t side, uint32_t pair) { return Qpn{(side + 1) << kSlotShif
 void Receives::post(Key key, uint32_t length, uint32_t cut) {
   const uint64_t start = address_of((buffers[next_tag] = Bytes(length)).data());
   auto& wqe = queue.at<urocedv_recv_wqe>(queue.index());
-  wqe.control =
-      urocedv_to_le32(urocedv_recv_wqe_segments_bits(2) | urocedv_recv_wqe_tag_bits(next_tag++));
+  wqe.control = urocedv_to_le32(urocedv_recv_wqe_segments_bits(cut == 0 ? 1 : 2) |
+                                urocedv_recv_wqe_tag_bits(next_tag++));
   auto* segments = reinterpret_cast<urocedv_data_seg*>(&wqe + 1);
-  segments[0] = segment(key, start, cut);
+  segments[0] = segment(key, start, cut == 0 ? length : cut);
   segments[1] = segment(key, start + cut, length - cut);
   queue.set_index(queue.index() + 1);
 }

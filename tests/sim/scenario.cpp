@@ -44,6 +44,7 @@ class Scenario {
   const uint32_t mishaps_ = random_.pick({0, 0, 1, 4});
   const uint32_t pauses_ = random_.pick({0, 0, 5});
   const uint32_t reads_ = random_.pick({0, 0, 0, 80});  // beyond their share
+  const uint32_t plain_ = random_.pick({0, 50, 90});    // short sends and writes, and lists of one
 };
 
 Scenario::Scenario(uint64_t seed, Tally& tally)
@@ -80,7 +81,8 @@ urocedv_wqe_opcode Scenario::choose_opcode(const Party& from, const Party& to) {
     if (to.binding >= Binding::kBound) return UROCEDV_WQE_SEND_INV;
     if (from.binding == Binding::kBound) return UROCEDV_WQE_LOCAL_INV;
   }
-  if (settings.is_reliable() && (random_.percent(40) || random_.percent(reads_))) {
+  if (settings.is_reliable() && !random_.percent(plain_) &&
+      (random_.percent(40) || random_.percent(reads_))) {
     return random_.pick({UROCEDV_WQE_READ, UROCEDV_WQE_READ, UROCEDV_WQE_READ, UROCEDV_WQE_CMP_SWAP,
                          UROCEDV_WQE_FETCH_ADD, UROCEDV_WQE_FLUSH, UROCEDV_WQE_ATOMIC_WRITE});
   }
@@ -92,7 +94,8 @@ urocedv_wqe_opcode Scenario::choose_opcode(const Party& from, const Party& to) {
 
 uint32_t Scenario::choose_length(const Settings& settings) {
   const uint32_t mtu = settings.mtu_bytes();
-  const uint32_t most = settings.type == IBV_QPT_UD ? mtu : settings.area;
+  const uint32_t most =
+      settings.type == IBV_QPT_UD || random_.percent(plain_) ? mtu : settings.area;
   const uint32_t near_an_edge = random_.below(most / mtu + 1) * mtu + random_.below(3);
   return std::min(most, random_.pick({random_.below(40), random_.below(40), random_.below(most + 1),
                                       std::max(near_an_edge, 1U) - 1}));
@@ -111,7 +114,7 @@ Request Scenario::choose_request(Session& session, uint32_t side) {
       std::min(settings.area - request.length, random_.pick({32, 32, 1 << 20}) + 0U);
   request.offset = random_.below(std::max(reach, 1U)) & (is_word ? -kWord : ~0U);
   request.source = random_.below(noise().size() - request.length);
-  request.cut = random_.below(request.length + 1);
+  request.cut = random_.percent(plain_) ? request.length : random_.below(request.length + 1);
   request.is_signaled = random_.percent(60) || is_local || session.models[side]->room() == 1;
   // A read that is retried through an invalidated window would rightly fail.
   request.is_fenced = random_.percent(15) || opcode == UROCEDV_WQE_SEND_INV;
@@ -133,7 +136,7 @@ bool Scenario::post_receives(Party& party) {
   if (party.is_down() || !random_.percent(eagerness_)) return !party.is_down();
   party.consume();
   do {
-    party.post_receive(random_.below(party.settings.area));
+    party.post_receive(random_.percent(plain_) ? 0 : random_.below(party.settings.area));
   } while (party.receives.has_room() && random_.percent(eagerness_));
   return true;
 }

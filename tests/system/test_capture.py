@@ -58,6 +58,14 @@ def test_the_file_holds_what_crossed_the_cable(make_pair):
     assert all(captured.count(packet) <= cable.count(packet) for packet in captured)
 
 
+def test_a_limit_on_file_size_ends_the_capture_and_not_the_program(node):
+    node.options = ["--capture", "full.pcap"]
+    limit = 64 << 20
+    result = node.run("prlimit", f"--fsize={limit}", "sh", "-c",
+                      f"truncate -s {limit} full.pcap && urocedv_loopback")
+    assert "1000 of 1000" in result.stdout and "the capture ends here" in result.stderr
+
+
 def test_connection_management_is_captured(node):
     node.options = ["--capture", "cm.pcap"]
     node.run("sh", "-c",

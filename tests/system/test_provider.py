@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 
-@pytest.mark.parametrize("suite", ["Objects", "Queues", "Process", "LastClose"])
+@pytest.mark.parametrize("suite", ["Objects", "Queues", "Process", "Waiting", "LastClose"])
 def test_verbs(node, suite):
     result = node.run("provider_test", f"--gtest_filter={suite}.*")
     assert re.search(r"PASSED  \] [1-9]", result.stdout)

@@ -3,7 +3,7 @@ import json
 import re
 import socket
 
-from harness import command, netns, nodes, packets
+from harness import command, denial, netns, nodes, packets
 from harness.process import wait_until
 
 PINGPONG = ["ibv_rc_pingpong", "-g", 1]
@@ -195,6 +195,12 @@ def test_doctor_says_how_to_raise_small_socket_buffers(host):
     packets.cap_socket_buffers(host)
     process = host.run("uroce", "doctor")
     assert findings(process)["socket buffers"] == "warn" and "net.core.rmem_max=" in process.stdout
+
+
+def test_doctor_says_how_to_allow_direct_copy(host):
+    process = host.run(*denial.PREFIX, "uroce", "doctor")
+    assert findings(process)["direct copy"] == "warn" and "ptrace_scope" in process.stdout
+    assert findings(process)["self-test"] == "ok"
 
 
 def test_doctor_warns_of_a_busy_port(host):

@@ -53,6 +53,12 @@ TEST(Quantities, ACountIsDecimalOrHexadecimal) {
   }
 }
 
+TEST(Settings, ASwitchIsReadAsItIsWritten) {
+  for (const char* on : {"1", "true", "Yes", " ON "}) EXPECT_TRUE(parse_switch("it", on)) << on;
+  for (const char* off : {"0", "False", "no", "off"}) EXPECT_FALSE(parse_switch("it", off)) << off;
+  EXPECT_THROW(parse_switch("it", "maybe"), SetupError);
+}
+
 TEST(Settings, SurviveTheEnvironment) {
   const Settings given{"/a b", {"x", "y.7"}, {true, "/c,d", {1.0 / 3, 1e-9, 1, kMaxDelay, ~0ULL}}};
   std::map<std::string, std::string> environment;

@@ -14,8 +14,8 @@ uroce_configure_test_target(verbs_main support/main.cpp support/session.cpp
   LINK verbs_support GTest::gtest)
 
 uroce_test_program(verbs_tests
-  atomic.cpp completion.cpp immediate.cpp in_flight.cpp posting.cpp protection.cpp region.cpp
-  retry.cpp srq.cpp states.cpp stream.cpp transfer.cpp unreliable.cpp window.cpp xrc.cpp
+  atomic.cpp busy.cpp completion.cpp immediate.cpp in_flight.cpp posting.cpp protection.cpp
+  region.cpp retry.cpp srq.cpp states.cpp stream.cpp transfer.cpp unreliable.cpp window.cpp xrc.cpp
   LINK verbs_main GTest::gtest PkgConfig::STOCK_VERBS)
 # GoogleTest's macros hide an `if` of their own.
 target_compile_options(verbs_tests PRIVATE -Wno-dangling-else)

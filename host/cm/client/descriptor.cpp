@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 
 #include <algorithm>
@@ -10,26 +9,6 @@
 #include "common/error.h"
 
 namespace uroce::cm {
-namespace {
-
-// Not fstat, which the shim answers.
-int identify(int fd, struct stat64& status) { return fstatat64(fd, "", &status, AT_EMPTY_PATH); }
-
-}  // namespace
-
-KnownSocket::KnownSocket(int fd) : fd_(fd) {
-  struct stat64 status {};
-  checked(identify(fd, status), "examine a socket");
-  device_ = status.st_dev;
-  inode_ = status.st_ino;
-}
-
-int KnownSocket::get() const {
-  struct stat64 status {};
-  const bool is_same =
-      fd_ >= 0 && identify(fd_, status) == 0 && status.st_dev == device_ && status.st_ino == inode_;
-  return is_same ? fd_ : -1;
-}
 
 Fd make_beacon(bool blocking) {
   const int type = SOCK_DGRAM | SOCK_CLOEXEC | (blocking ? 0 : SOCK_NONBLOCK);

@@ -1,9 +1,8 @@
 // Sockets that live among an application's descriptors.
 #pragma once
 
-#include <cstdint>
-
 #include "common/fd.h"
+#include "host/protocol/inode.h"
 
 namespace uroce::cm {
 
@@ -12,14 +11,13 @@ namespace uroce::cm {
 class KnownSocket {
  public:
   KnownSocket() = default;
-  explicit KnownSocket(int fd);
+  explicit KnownSocket(int fd) : fd_(fd), inode_(host::inode_id(fd)) {}
   // -1 if the number no longer names that socket.
-  int get() const;
+  int get() const { return fd_ >= 0 && host::names(fd_, inode_) ? fd_ : -1; }
 
  private:
   int fd_ = -1;
-  uint64_t device_ = 0;
-  uint64_t inode_ = 0;
+  host::InodeId inode_;
 };
 
 // An event channel's descriptor is a datagram socket that is connected to itself, and holds one
