@@ -59,6 +59,20 @@ TEST_F(Busy, MessagesOfEachShortLengthArriveWhole) {
   }
 }
 
+// The requester reads the other end's source, and sends it back.
+TEST_F(Busy, FencedSendWaitsForTheReadBeforeIt) {
+  const Qp qp = warm_up(sink.whole());
+  if (settings.requester) {
+    const Work read{IBV_WR_RDMA_READ, {sink.part(0, 8)}, source.remote(), 0, 0};
+    qp.post({IBV_WR_RDMA_WRITE, {source.part(0, 8)}, scratch.remote(), 0, 0});
+    qp.post(read);
+    qp.run({IBV_WR_SEND, {sink.part(0, 8)}, {}, 0, IBV_SEND_SIGNALED | IBV_SEND_FENCE});
+  } else {
+    qp.recv_cq.expect(kLast);
+    EXPECT_EQ(sink.word(0), source.word(0));
+  }
+}
+
 TEST_F(Busy, SendLongerThanTheReceive) {
   expect_statuses(warm_up(sink.part(0, 7)), {IBV_WR_SEND, {source.part(0, 8)}},
                   IBV_WC_REM_INV_REQ_ERR, IBV_WC_LOC_LEN_ERR);
