@@ -68,12 +68,13 @@ constexpr uint32_t kPollsPerHelp = 4;
 void poll(Lanes lanes) {
   const uint32_t mask = lanes.mask;
   bool moved = false;
-  if (mask == 0 || (mask & (mask - 1)) != 0 || !lanes.engine->lane(__builtin_ctz(mask)).try_poll(moved))
-      [[unlikely]] {
+  if (mask == 0 || (mask & (mask - 1)) != 0 ||
+      !lanes.engine->lane(__builtin_ctz(mask)).try_poll(moved)) [[unlikely]] {
     moved = poll_lanes(lanes);
   }
   if (moved) return idleness.end();
-  if (idleness.extend(lanes) % kPollsPerHelp == 1 && lanes.engine->lane_count() != 1) help_others(lanes);
+  if (idleness.extend(lanes) % kPollsPerHelp == 1 && lanes.engine->lane_count() != 1)
+    help_others(lanes);
 }
 
 // The thread may go to sleep now, so it gives up the other lanes that it drives, too.

@@ -54,7 +54,8 @@ const uroce_fd_ops EventQueue::kFdOps{
       return -1;
     },
     .closed = [](void* queue, int) { static_cast<EventQueue*>(queue)->on_closed(); },
-    .before_read = [](void* queue, int fd) { static_cast<EventQueue*>(queue)->wait.before_read(fd); },
+    .before_read = [](void* queue,
+                      int fd) { static_cast<EventQueue*>(queue)->wait.before_read(fd); },
 };
 
 EventQueue::EventQueue(size_t words) : words_(words) {
