@@ -128,33 +128,33 @@ Sent Responder::send_answer(uint32_t& budget) {
   return sent;
 }
 
-// The memory has gone since the read was accepted.
-void Responder::fail_first_answer() {
+// The memory has gone since the read was accepted. False if the link has no room to say so.
+bool Responder::fail_first_answer() {
   const Answer failed = answer(0);
   if (failed.is_repeat) {
     // Most likely a stale copy of a finished read, which must not end the connection.
-    drop_first_answer();
     Packet nak = response(Operation::kAcknowledge, failed.psn, syndrome::kRemoteAccess);
-    qp_.transmit(nak, {});
-    return;
+    if (qp_.transmit(nak, {}) == Sent::kBlocked) return false;
+    drop_first_answer();
+    return true;
   }
   denied(read_access(failed));
   ++qp_.fabric.counters.error_naks_sent;
   answer_count_ = 0;
   expected = failed.psn;
   owe(syndrome::kRemoteAccess);
-  if (qp_.current() == IBV_QPS_ERR) return;
+  if (qp_.current() == IBV_QPS_ERR) return true;
   qp_.state.store(IBV_QPS_ERR);
   qp_.observer->on_async_event(IBV_EVENT_QP_ACCESS_ERR);
   qp_.finish_entering_error();
+  return true;
 }
 
 bool Responder::respond() {
   uint32_t budget = kBytesInOneTurn;
   while (answer_count_ != 0 && budget != 0) {
     const Sent sent = send_answer(budget);
-    if (sent == Sent::kBlocked) break;
-    if (sent == Sent::kFault) fail_first_answer();
+    if (sent == Sent::kBlocked || (sent == Sent::kFault && !fail_first_answer())) break;
   }
   bool moved = budget != kBytesInOneTurn;
   if (answer_count_ == 0 && owes_) {

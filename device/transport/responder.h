@@ -101,7 +101,7 @@ class Responder {
   void owe(uint8_t code);
   Sent send_answer(uint32_t& budget);
   void drop_first_answer();
-  [[gnu::noinline]] void fail_first_answer();
+  [[gnu::noinline]] bool fail_first_answer();
   Packet response(Operation operation, Psn psn, uint8_t code = syndrome::kAck) const;
 
   Qp& qp_;

@@ -49,6 +49,12 @@ TEST(Simulation, Seeds) {
   if (count >= kUsual && failures == 0) expect_coverage(tally);
 }
 
+// A read is repeated after its memory has gone, and the link has no room for the NAK.
+TEST(Simulation, ASeedThatOnceFailed) {
+  Tally tally;
+  EXPECT_NO_THROW(simulate(808677, tally));
+}
+
 constexpr uint32_t kMtu = 256;
 constexpr Request kWrite{UROCEDV_WQE_WRITE, 2 * kMtu};
 constexpr Request kRead{UROCEDV_WQE_READ, 2 * kMtu};
