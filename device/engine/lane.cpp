@@ -78,6 +78,7 @@ void Lane::remove_qp(Qp* qp) {
   const Qpn number = qp->number;
   shm.record().qps[index_of(number)].state.store(0);
   qps()[index_of(number)] = nullptr;
+  last_number_ = kNoNumber;
   delete qp;
   free_number(number);
   --qp_count_;
@@ -156,8 +157,14 @@ Verdict Lane::deliver(const Arrival& arrival) {
 }
 
 bool Lane::deliver_short(const Packet& packet, const std::byte* payload) {
-  Qp* qp = find(packet.destination);
-  if (qp == nullptr || !qp->responder.take_short(packet, payload)) return false;
+  // A guess lets the processor start on the QP before the frame has been read.
+  if (packet.destination != last_number_) [[unlikely]] {
+    Qp* found = find(packet.destination);
+    if (found == nullptr) return false;
+    last_number_ = packet.destination;
+    last_qp_ = found;
+  }
+  if (!last_qp_->responder.take_short(*last_qp_, *this, packet, payload)) return false;
   if (packet.destination == awaited_) [[unlikely]]
     awaited_ = {};
   return true;

@@ -139,6 +139,9 @@ class Lane final : public Fabric, public Sink {
   Nanos tick_at_ = 0;
   uint32_t polls_at_tick_ = 0;
 
+  static constexpr Qpn kNoNumber{UINT32_MAX};
+  Qpn last_number_ = kNoNumber;  // of the QP that last had a short request
+  Qp* last_qp_ = nullptr;
   Qpn awaited_{};  // a QP whose packet was told to wait for a receive
   Nanos awaited_since_ = 0;
 

@@ -84,7 +84,7 @@ bool Lane::try_ring(Qp& qp) {
   const BiasedLock::Guard guard(lock, *inside);
   Connection* link = short_link(qp);
   return link != nullptr && is_driven() && qp.requester.unsent() == 1 &&
-         qp.requester.send_short(*link);
+         qp.requester.send_short(qp, *this, *link);
 }
 
 void Lane::ring_any(Qp& qp) {
@@ -111,7 +111,7 @@ void Lane::ring(Qp& qp) {
   const BiasedLock::Guard guard(lock);
   Connection* link = short_link(qp);
   uint32_t left = link != nullptr ? qp.requester.unsent() : UINT32_MAX;
-  while (left - 1 < qp.requester.capacity() && qp.requester.send_short(*link)) --left;
+  while (left - 1 < qp.requester.capacity() && qp.requester.send_short(qp, *this, *link)) --left;
   if (left != 0) ring_any(qp);
   if (!is_driven()) [[unlikely]]
     end_visit();

@@ -9,6 +9,8 @@
 
 namespace uroce::device {
 
+class Fabric;
+
 class Requester final : Timer {
  public:
   Requester(Qp& qp, const urocedv_ring& ring) : qp_(qp), ring_(ring) {}
@@ -17,7 +19,7 @@ class Requester final : Timer {
   [[gnu::flatten]] bool run();
   // Sends the next WQE, which has been posted, by short_path.h. False leaves it to run().
   template <typename ShortLink>
-  bool send_short(ShortLink& link);
+  bool send_short(Qp& qp, Fabric& fabric, ShortLink& link);
   uint32_t unsent() const { return posted() - next_; }
   [[gnu::noinline, gnu::flatten]] void on_response(const Arrival& arrival);
   std::byte* foresee(const Packet& packet, uint32_t ahead) const;
@@ -65,8 +67,8 @@ class Requester final : Timer {
   void note_sent(uint32_t bytes, uint32_t packets);
 
   template <typename ShortLink>
-  bool send_short(const Work& work, ShortLink& link);
-  inline bool gather_short(const Work& work, std::byte* to) const;
+  bool send_short(const Work& work, Qp& qp, Fabric& fabric, ShortLink& link);
+  inline bool gather_short(const Work& work, Pd pd, const KeyTable& keys, std::byte* to) const;
 
   // Completing: completer.cpp.
   [[gnu::noinline, gnu::flatten]] bool acknowledge(uint32_t end);

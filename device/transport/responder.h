@@ -10,6 +10,8 @@
 
 namespace uroce::device {
 
+class Fabric;
+
 class Responder {
  public:
   Responder(Qp& qp, const QpInit& init) : own(init.recv_ring, init.pd, init.queue), qp_(qp) {}
@@ -17,7 +19,7 @@ class Responder {
   [[gnu::noinline, gnu::flatten]] Verdict on_request(const Arrival& arrival);
   // For an RC send or write that its link will acknowledge: see short_path.h. False leaves it to
   // Qp::deliver, and the path is closed until a request that came that way has left nothing over.
-  inline bool take_short(const Packet& packet, const std::byte* payload);
+  inline bool take_short(Qp& qp, Fabric& fabric, const Packet& packet, const std::byte* payload);
   void close_short_path() { short_source_ = kNobody; }
   [[gnu::noinline, gnu::flatten]] Verdict on_datagram(const Arrival& arrival);
   Foresight foresee(const Packet& packet, uint32_t ahead);
@@ -87,8 +89,9 @@ class Responder {
   void fail_receive(Status status);
 
   // Where a short send or write goes, or null.
-  inline std::byte* place_of(const urocedv_recv_wqe& wqe, uint32_t length) const;
-  inline std::byte* place_of(const Packet& write) const;
+  inline std::byte* place_of(const urocedv_recv_wqe& wqe, const KeyTable& keys,
+                             uint32_t length) const;
+  inline std::byte* place_of(const Packet& write, const KeyTable& keys) const;
 
   // Answering: answers.cpp.
   Answer& answer(uint32_t position) { return answers_[(first_answer_ + position) % kMaxRdAtomic]; }

@@ -99,7 +99,9 @@ Sent RingPath::transmit(const Route& route, Packet& run, Buffers payload) {
   return producer_.put(route, run, payload);
 }
 
-bool RingPath::send_short(Qp& qp) { return !uses_ack_packets_ && qp.requester.send_short(*this); }
+bool RingPath::send_short(Qp& qp) {
+  return !uses_ack_packets_ && qp.requester.send_short(qp, qp.fabric, *this);
+}
 
 std::byte* RingPath::open_short(Operation operation, uint32_t length) {
   return producer_.open_short(operation, length);

@@ -70,7 +70,7 @@ Verdict Node::deliver(const Arrival& arrival) {
 
 bool Node::deliver_short(const Packet& packet, const std::byte* payload) {
   Qp* qp = find(packet.destination);
-  if (qp == nullptr || !qp->responder.take_short(packet, payload)) return false;
+  if (qp == nullptr || !qp->responder.take_short(*qp, *this, packet, payload)) return false;
   waits_ = 0;
   after_delivery(qp->number);
   return true;
