@@ -5,6 +5,7 @@
 #include <array>
 
 #include "device/commands.h"
+#include "device/core/prefetch.h"
 #include "device/core/sharing.h"
 #include "device/limits.h"
 
@@ -43,8 +44,12 @@ class ReceiveQueue {
     const auto* wqe = static_cast<const urocedv_recv_wqe*>(urocedv_ring_entry(&ring_, taken_));
     return urocedv_recv_wqe_segments(wqe) == 1 ? wqe : nullptr;
   }
-  // Among many QPs, a ring's next entry has been out of use for longer than all else.
-  void drop() { __builtin_prefetch(urocedv_ring_entry(&ring_, ++taken_)); }
+  void drop() { ++taken_; }
+  void prefetch() const {
+    if (ring_.count == 0) return;
+    fetch_line(ring_.doorbell);
+    fetch_line(urocedv_ring_entry(&ring_, taken_));
+  }
 
   bool peek(uint32_t position, Receive& receive) const {
     if (waiting() <= position) [[unlikely]]

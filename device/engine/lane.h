@@ -87,6 +87,11 @@ class Lane final : public Fabric, public Sink {
   // As Responder::take_short.
   bool deliver_short(const Packet& packet, const std::byte* payload);
 
+  // Whether their state is likely to have left the cache.
+  bool has_many_qps() const { return qp_count_ > 256; }
+  Qp* find(Qpn number) const {
+    return slot_of(number) == shm.slot() ? qps()[index_of(number)] : nullptr;
+  }
   void on_accepted(Qpn requester, Psn end);
   bool aim(Qp& qp, uint32_t ah, Qpn target) override;
   void state_changed(Qp& qp) override;
@@ -100,9 +105,6 @@ class Lane final : public Fabric, public Sink {
 
  private:
   Qp** qps() const { return qps_.as<Qp*>(); }
-  Qp* find(Qpn number) const {
-    return slot_of(number) == shm.slot() ? qps()[index_of(number)] : nullptr;
-  }
   Verdict dispatch(const Arrival& arrival);
   [[gnu::noinline]] Verdict dispatch_unusual(const Arrival& arrival);
   [[gnu::cold]] Verdict bound_wait(const Arrival& arrival);

@@ -41,11 +41,13 @@ class Consumer {
     bool report = false;  // the producer wants to hear of it
   };
   // Delivers a batch of frames. There is at least one. `sink` is a Sink that also has
-  // `deliver_short(packet, payload)`, which is as Responder::take_short.
+  // `deliver_short`, `has_many_qps` and `find`, as Lane does.
   template <typename ShortSink>
   Taken take(ShortSink& sink) {
     const uint32_t first = next_;
     const uint32_t ready = in_stream_ ? claim_announced() : 0;
+    if (ready > 1 && sink.has_many_qps()) [[unlikely]]
+      look_ahead(sink, ready);
     take_shorts(sink, ready);
     const bool report = next_ != first || take_any(sink, ready);
     wait_until_ = kNever;
@@ -78,6 +80,16 @@ class Consumer {
                                              uint32_t length);
   [[gnu::noinline]] uint32_t claim_announced() const;
 
+  // Overlaps the cache misses on each frame's QP, and then those on its receive.
+  template <typename ShortSink>
+  [[gnu::noinline]] void look_ahead(ShortSink& sink, uint32_t ready) const {
+    for (const bool is_deep : {false, true}) {
+      for (uint32_t i = 0; i < ready; ++i) {
+        if (const auto* qp = sink.find(Qpn{frame(next_ + i).destination.get()}))
+          qp->prefetch(is_deep);
+      }
+    }
+  }
   // `ready` frames have been announced and claimed. The second returns Taken::report.
   template <typename ShortSink>
   [[gnu::noinline, gnu::flatten]] void take_shorts(ShortSink& sink, uint32_t ready);

@@ -137,9 +137,7 @@ struct Ring {
   // read several times faster than one that must be taken from it.
   static constexpr uint32_t kDataSize = 4 << 20;
 
-  // Consecutive frames are scattered. Otherwise the consumer's processor would prefetch, and so
-  // take away, the lines that the producer is about to write. The polynomial is a permutation.
-  Frame& frame(uint32_t index) { return frames[index * (2 * index + 1) % kFrames]; }
+  Frame& frame(uint32_t index) { return frames[index % kFrames]; }
 
   // The consumer writes these. The first counts frames consumed and, in its top half, refused.
   alignas(128) Le64 consumed;

@@ -51,7 +51,7 @@ class Producer {
   Lender lender;
 
  private:
-  static constexpr uint32_t kAnnounceEvery = 16;
+  static constexpr uint32_t kAnnounceEvery = 32;
   static constexpr uint32_t kStream = 12;  // frames
 
   struct Pending {

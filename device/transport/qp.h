@@ -23,6 +23,14 @@ struct Qp final : private Timer {
   [[gnu::flatten]] Verdict deliver(const Arrival& arrival);
   Foresight foresee(const Packet& packet, uint32_t ahead);
 
+  // Starts to fetch what a request needs: first this object, and then what it points to.
+  void prefetch(bool is_deep) const {
+    if (is_deep) return responder.own.prefetch();
+    fetch_line(&number);
+    fetch_line(&recv_cq);
+    responder.prefetch();
+  }
+
   // The caller sets `link` and `route` before the move to RTR.
   void modify(const ibv_qp_attr& changes, int mask);
   ibv_qp_attr query() const;

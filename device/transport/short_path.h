@@ -41,7 +41,8 @@ bool Requester::send_short(const Work& work, Qp& qp, Fabric& fabric, ShortLink& 
   link.close_short(packet);
   high_ = next_first_ = ++sent_;
   begun_ = ++next_;
-  __builtin_prefetch(urocedv_ring_entry(&ring_, next_));  // see ReceiveQueue::drop
+  // Among many QPs, a ring's next entry has been out of use for longer than all else.
+  fetch_line(urocedv_ring_entry(&ring_, next_));
   if (!is_set()) [[unlikely]]
     watch();
   return true;

@@ -96,6 +96,7 @@ class Node final : NodeStorage, public Fabric, public Sink {
 
   Verdict deliver(const Arrival& arrival) override;
   bool deliver_short(const Packet& packet, const std::byte* payload);
+  static bool has_many_qps() { return false; }
   void on_accepted(Qpn requester, Psn end) const;
   bool aim(Qp& qp, uint32_t ah, Qpn target) override;
   void state_changed(Qp& /*qp*/) override {}
