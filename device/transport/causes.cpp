@@ -42,8 +42,13 @@ std::string Requester::explain_silence() const {
     return peer + fmt::format("expects PSN {:#x}, but this QP sends PSN {:#x}", stray_->value(),
                               Psn(acked_).value());
   }
-  const auto known = qp_.service == Service::kRc ? qp_.link->look_up(qp_.peer) : std::nullopt;
-  if (!known) return peer + "does not answer; check that it is in RTR, and its address and number";
+  if (qp_.service != Service::kRc || !qp_.link->is_local) {
+    return peer + "does not answer; check that it is in RTR, and its address and number";
+  }
+  // A process that has yet to answer our greeting has shown nothing of its QPs.
+  const auto known = qp_.link->look_up(qp_.peer);
+  const std::string stopped = peer + "does not answer; its process may be stopped";
+  if (!known) return stopped;
   if (!known->exists) return peer + "does not exist: it is destroyed, or its process has ended";
   if (known->state == IBV_QPS_RESET) return peer + "is in RESET";
   if (known->state == IBV_QPS_INIT) return peer + "is still in INIT";
@@ -51,7 +56,7 @@ std::string Requester::explain_silence() const {
   if (known->peer != qp_.number) {
     return peer + fmt::format("is connected to QP {:#x}, not to this one", raw(known->peer));
   }
-  return peer + "does not answer; its process may be stopped";
+  return stopped;
 }
 
 }  // namespace uroce::device

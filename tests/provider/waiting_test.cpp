@@ -29,12 +29,13 @@ struct Listener : Rig {
     qp = make_loop();
     require(ibv_req_notify_cq(cq, 0) == 0, "ibv_req_notify_cq");
     for (int round = 0; round < 200; ++round) exchange_by_events(*this, qp);
+    // This also waits for the device, whose event follows its CQE.
+    require(ibv_req_notify_cq(cq, 0) == 0, "ibv_req_notify_cq");
     ibv_cq* source = nullptr;
     void* cookie = nullptr;
     while (is_readable(channel->fd) && ibv_get_cq_event(channel, &source, &cookie) == 0) {
       ibv_ack_cq_events(source, 1);
     }
-    require(ibv_req_notify_cq(cq, 0) == 0, "ibv_req_notify_cq");
   }
 
   ibv_comp_channel* channel = ibv_create_comp_channel(context);

@@ -94,6 +94,7 @@ TEST_F(Notification, ModeratedByCountOrByPeriod) {
   EXPECT_GE(now_ns() - start, 30'000'000U);
   moderate(3, UINT16_MAX);
   for (int i = 0; i < 3; ++i) qp.run({IBV_WR_RDMA_WRITE});
+  qp.query();  // waits for the device, whose event follows its CQE
   EXPECT_TRUE(is_readable(channel->fd));
 }
 
