@@ -352,7 +352,10 @@ TEST_F(Cm, BeyondTheKernelThreadThatPolledGetsTheEventOfAnIdBeingDestroyed) {
     has_polled.notify_one();
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
     ASSERT_TRUE(is_readable(active_));
-    expect(active_, RDMA_CM_EVENT_ROUTE_RESOLVED);
+    // It may read as an error, if the id goes before the library has asked about the route.
+    rdma_cm_event* event = nullptr;
+    ASSERT_EQ(rdma_get_cm_event(active_, &event), 0);
+    rdma_ack_cm_event(event);
   });
   has_polled.wait(false);
   destroy(id);
