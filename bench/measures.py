@@ -91,8 +91,12 @@ def in_guest(device: str, program: str, size: int, count: int) -> Measure:
         node = rxe.Rxe(bench.guest(), netns.address(rxe.GUEST_NUMBER), 1)
         words = [*(["uroce", "run", "--"] if device == "uroce0" else []),
                  *_perftest_words(program, size, count, f"-d {device}")]
-        _, client = nodes.Pair(node, node).run(words, [*words, "127.0.0.1"])
-        return _perftest_result(program, client)
+        # perftest prints 0 when it cannot calibrate the emulated clock.
+        for _ in range(5):
+            _, client = nodes.Pair(node, node).run(words, [*words, "127.0.0.1"])
+            if result := _perftest_result(program, client):
+                return result
+        raise RuntimeError(f"{program} keeps printing 0")
     return measure
 
 
