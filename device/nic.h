@@ -36,6 +36,9 @@ class Nic {
   // its objects, and it is leaked, not destroyed.
   void abandon() noexcept;
 
+  // At exit: sends the unreliable requests that are waiting for company.
+  void end_bursts();
+
   std::vector<Port> ports();
 
   Key register_region(const Region& region);

@@ -27,6 +27,20 @@ Nic::~Nic() = default;
 
 void Nic::abandon() noexcept { engine_->abandon(); }
 
+void Nic::end_bursts() {
+  engine_->for_each_lane([](Lane& lane) {
+    // The holder may be this thread, exiting from a signal handler, so the wait is bounded.
+    const Nanos deadline = monotonic_now() + 100 * kMillisecond;
+    while (lane.is_in_burst() && lane.lock.seems_held()) {
+      if (monotonic_now() > deadline) return;
+      std::this_thread::yield();
+    }
+    if (!lane.is_in_burst()) return;
+    const BiasedLock::Guard guard(lane.lock);
+    lane.end_burst();
+  });
+}
+
 std::vector<Port> Nic::ports() {
   const Pause pause(*engine_);
   return engine_->ports;

@@ -63,6 +63,7 @@ class Lane final : public Fabric, public Sink {
 
   // Sends what was waiting for company, before a command can take away what it needs.
   void end_burst();
+  bool is_in_burst() const { return burst_.is_waiting(); }
   // Sends what a command has left waiting, and makes sure of the next deadline.
   void settle();
 

@@ -42,12 +42,13 @@ void Driver::watch_forks() {
   });
 }
 
-void Driver::report_leaks() {
+void Driver::on_exit() {
   // Another thread may be deep in a verb, and exit must not wait for it.
-  if (!explaining() || !ControlLock::try_lock()) return;
+  if (!ControlLock::try_lock()) return;
   if (current != nullptr) {
+    verb("exit", [] { current->nic().end_bursts(); });
     for (Context* context : current->contexts_) {
-      verb("exit", [&] { warn_of_leaks(*context, "the program exits"); });
+      if (explaining()) verb("exit", [&] { warn_of_leaks(*context, "the program exits"); });
     }
   }
   ControlLock::unlock();

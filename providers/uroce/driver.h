@@ -36,8 +36,8 @@ class Driver final : device::Nic::PortObserver {
   void release_if_idle();
   // Makes the child of a fork abandon its parent's driver.
   static void watch_forks();
-  // For --explain, at exit.
-  static void report_leaks();
+  // Sends what is waiting, and tells --explain of leaks.
+  static void on_exit();
 
   void add(Context& context);
   void remove(Context& context);

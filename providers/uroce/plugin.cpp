@@ -142,7 +142,7 @@ ibv_context* open_device(ibv_device* device, int cmd_fd) noexcept {
 }
 
 // The plugin is never unloaded, so this runs at exit, after the application's own destructors.
-[[gnu::destructor]] void unload() { Driver::report_leaks(); }
+[[gnu::destructor]] void unload() { Driver::on_exit(); }
 
 }  // namespace
 }  // namespace uroce::provider

@@ -5,6 +5,7 @@ uroce_test_program(provider_test objects_test.cpp process_test.cpp queues_test.c
   LINK provider_rig GTest::gtest_main)
 uroce_test_program(broken_program broken_program.cpp LINK provider_rig)
 uroce_test_program(broken_pair broken_pair.cpp LINK provider_rig ibverbs)
+uroce_test_program(burst_and_exit burst_and_exit.cpp LINK provider_rig ibverbs)
 uroce_test_program(thread_stress thread_stress.cpp LINK provider_rig)
 
 add_library(lost_op MODULE lost_op.c)

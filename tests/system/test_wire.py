@@ -10,7 +10,7 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 from scapy.utils import wrpcap
 
-from harness import netns, packets
+from harness import command, netns, packets
 from harness.nodes import PINGPONG_PORT
 from harness.process import TIMEOUT, wait_until
 
@@ -127,3 +127,11 @@ def test_only_the_peers_intact_packet_is_accepted(make_pair):
         assert (answer.dqpn, answer.psn, answer[AETH].syndrome, answer[AETH].msn) == (
             0x11, 0x100, 0x1f, 1)
         assert packets.counters(pair.server.host)["duplicates"] == 0
+
+
+def test_a_burst_of_datagrams_leaves_before_its_sender_exits(make_pair):
+    pair = make_pair("ipv4")
+    command.keep_broker(pair.client)
+    pair.client.run("burst_and_exit", pair.server.address)
+    wait_until(lambda: command.stat(pair.client.host)["exited"]["wire_packets_sent"] == 60,
+               "all 60 to have been sent")
