@@ -15,6 +15,7 @@ double rate_extended_cq(uint32_t size);
 double rate_direct(uint32_t size);
 // Millions of 8-byte sends a second.
 double rate_over_qps(uint32_t qps);
+double rate_over_unordered_qps(uint32_t qps);
 double rate_with_mrs(uint32_t mrs);
 double rate_in_threads(uint32_t threads);
 double rate_all_to_all(uint32_t processes);

@@ -52,6 +52,7 @@ ibv_context* open_device() {
 
 Endpoint::Endpoint(const Shape& shape)
     : context(open_device()), pd(made(ibv_alloc_pd(context), "ibv_alloc_pd")) {
+  require(ibv_query_gid(context, 1, 0, &gid) == 0, "ibv_query_gid");
   ibv_cq_init_attr_ex cq_attr{.cqe = std::min(2 * shape.qps * shape.depth, 4096U)};
   if (shape.timestamps) cq_attr.wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
   cq_ex = made(ibv_create_cq_ex(context, &cq_attr), "ibv_create_cq_ex");
@@ -80,7 +81,7 @@ void Endpoint::connect(size_t qp, const Card& peer) const {
   ibv_qp_attr attr{.path_mtu = IBV_MTU_4096,
                    .dest_qp_num = peer.qpn,
                    .qp_access_flags = kAccess,
-                   .ah_attr = {.grh = {.hop_limit = 1}, .is_global = 1, .port_num = 1},
+                   .ah_attr = {.grh = {.dgid = gid, .hop_limit = 1}, .is_global = 1, .port_num = 1},
                    .max_rd_atomic = 16,
                    .max_dest_rd_atomic = 16,
                    .min_rnr_timer = 12,
@@ -88,7 +89,6 @@ void Endpoint::connect(size_t qp, const Card& peer) const {
                    .timeout = 14,
                    .retry_cnt = 7,
                    .rnr_retry = 7};
-  require(ibv_query_gid(context, 1, 0, &attr.ah_attr.grh.dgid) == 0, "ibv_query_gid");
   const auto move = [&](ibv_qp_state state, int mask) {
     attr.qp_state = state;
     errno = ibv_modify_qp(qps[qp], &attr, IBV_QP_STATE | mask);

@@ -41,6 +41,7 @@ struct Endpoint {
 
   ibv_context* context;
   ibv_pd* pd;
+  ibv_gid gid;
   ibv_cq_ex* cq_ex;
   ibv_cq* cq;
   char* buffer;

@@ -207,9 +207,8 @@ double datagrams(uint32_t is_multicast) {
     require(ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask) == 0, "ibv_modify_qp");
     attr.qp_state = static_cast<ibv_qp_state>(attr.qp_state + 1);
   }
-  ibv_ah_attr address{.grh = {.hop_limit = 1}, .is_global = 1, .port_num = 1};
+  ibv_ah_attr address{.grh = {.dgid = own.gid, .hop_limit = 1}, .is_global = 1, .port_num = 1};
   ibv_gid& gid = address.grh.dgid;
-  require(ibv_query_gid(own.context, 1, 0, &gid) == 0, "ibv_query_gid");
   if (is_multicast != 0) gid.raw[12] = 239;
   require(is_multicast == 0 || ibv_attach_mcast(qp, &gid, 0) == 0, "ibv_attach_mcast");
   ibv_sge sge{reinterpret_cast<uintptr_t>(own.buffer), kSize, own.mr->lkey};

@@ -133,6 +133,7 @@ def breadth() -> Iterator[Row]:
 def scale() -> Iterator[Row]:
     for name, unit, measure, many, peer, few, target in (
             ("rate over 10,000 QPs", "M/s", "rate_over_qps", 10000, "1 QP", 1, 0.7),
+            ("the same, in no fixed order", "M/s", "rate_over_unordered_qps", 10000, "1 QP", 1, 0.7),
             ("rate with 100,000 MRs", "M/s", "rate_with_mrs", 100000, "1 MR", 0, 0.9),
             ("rate, 64 processes all to all", "M/s", "rate_all_to_all", 64, "2 processes", 2, 0.25),
             ("rate of two threads", "M/s", "rate_in_threads", 2, "1 thread", 1, 1.7),

@@ -1,5 +1,7 @@
 #include <infiniband/urocedv.h>
 
+#include <numeric>
+#include <random>
 #include <thread>
 
 #include "bench/cases.h"
@@ -64,6 +66,24 @@ struct Immediate : Classic {
 struct Gather : Classic {
   using Classic::Classic;
   void post(uint32_t qp) const { post_list(qp, Endpoint::kGather, 0); }
+};
+
+// Takes the QPs in a new order each time round, so that the next cannot be foreseen.
+struct Unordered : Classic {
+  using Classic::Classic;
+  void post(uint32_t turn) {
+    const auto count = static_cast<uint32_t>(own.qps.size());
+    if (turn == 0) {
+      do stride = random() % count;
+      while (std::gcd(stride, count) != 1);
+    }
+    qp += stride;
+    if (qp >= count) qp -= count;
+    Classic::post(qp);
+  }
+  std::minstd_rand random;
+  uint32_t stride = 1;
+  uint32_t qp = 0;
 };
 
 struct Builder : Classic {
@@ -182,6 +202,7 @@ double rate_wr(uint32_t size) { return stream<Builder>(size); }
 double rate_extended_cq(uint32_t size) { return stream<ExtendedCq>(size); }
 double rate_direct(uint32_t size) { return stream<Direct>(size); }
 double rate_over_qps(uint32_t qps) { return stream<Classic>(8, qps); }
+double rate_over_unordered_qps(uint32_t qps) { return stream<Unordered>(8, qps); }
 double rate_with_mrs(uint32_t mrs) { return stream<Classic>(8, 1, mrs); }
 
 // Each thread sends between its own two QPs, all of which the main thread made.

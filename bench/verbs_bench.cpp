@@ -32,6 +32,7 @@ constexpr std::pair<std::string_view, double (*)(uint32_t)> kCases[]{CASE(rate_c
                                                                      CASE(rate_extended_cq),
                                                                      CASE(rate_direct),
                                                                      CASE(rate_over_qps),
+                                                                     CASE(rate_over_unordered_qps),
                                                                      CASE(rate_with_mrs),
                                                                      CASE(rate_in_threads),
                                                                      CASE(rate_all_to_all),

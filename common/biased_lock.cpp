@@ -13,6 +13,8 @@ namespace {
 
 // Revoking costs microseconds, so a bias is earned by about as much uncontended locking.
 constexpr uint32_t kStreakForBias = 512;
+// Most locks only ever see one thread, and a program may have thousands.
+constexpr uint32_t kStreakForFirstBias = 16;
 constexpr int kSpins = 100;
 enum : uint32_t { kFree, kHeld, kContended };
 
@@ -49,13 +51,14 @@ void BiasedLock::lock() {
 }
 
 void BiasedLock::unlock() {
-  if (streak_ == kStreakForBias && can_revoke) favour_caller();
+  if (streak_ == (was_revoked_ ? kStreakForBias : kStreakForFirstBias) && can_revoke) favour_caller();
   if (state_.exchange(kFree, std::memory_order_release) == kContended) {
     keep_errno(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, 1);
   }
 }
 
 void BiasedLock::revoke(Seat& seat) {
+  was_revoked_ = true;
   favoured_.store(nullptr);
   keep_errno(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
   for (int spin = 0; seat.inside.load(std::memory_order_acquire); ++spin) {

@@ -88,10 +88,11 @@ class BiasedLock {
   void favour_caller();
 
   std::atomic<Seat*> favoured_{nullptr};
-  std::atomic<uint32_t> state_{0};  // a futex: free, held, or held with waiters
-  uint32_t streak_ = 0;
-  const void* last_ = nullptr;
   Seat seats_[kSeats];
+  std::atomic<uint32_t> state_{0};  // a futex: free, held, or held with waiters
+  uint16_t streak_ = 0;
+  bool was_revoked_ = false;
+  const void* last_ = nullptr;
 };
 
 inline void cpu_relax() {

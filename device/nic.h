@@ -103,6 +103,8 @@ const std::atomic<ibv_qp_state>& qp_state(const Qp& qp) noexcept;
 // Runs the device after the send doorbell record has moved. A receive needs no ring, unless
 // qp_state() reads ERR after its doorbell record has moved: then this flushes it.
 void ring(Qp& qp) noexcept;
+// How many cache lines that needs, from the start of the Qp.
+constexpr size_t kRingLines = 4;
 // Runs the device for a poller that has found the CQ empty.
 void progress(Cq& cq) noexcept;
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <array>
 
+#include "common/prefetch.h"
 #include "device/commands.h"
-#include "device/core/prefetch.h"
 #include "device/core/sharing.h"
 #include "device/limits.h"
 

@@ -17,7 +17,7 @@ void Timer::cancel() {
 void Timers::set(Timer& timer, Nanos deadline) {
   timer.cancel();
   timer.node_.key() = deadline;
-  timer.position_ = queue_.insert(std::move(timer.node_));
+  timer.position_ = queue_.insert(queue_.end(), std::move(timer.node_));
   timer.owner_ = this;
   update_earliest();
 }

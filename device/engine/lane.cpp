@@ -29,7 +29,7 @@ Lane::Lane(Engine& owner, uint32_t position)
     : Fabric(owner.keys, owner.directory.layout().lanes[position].counters, owner.options.explain),
       engine(owner),
       index(position),
-      random_(static_cast<uint32_t>(random_word())),
+      next_index_(static_cast<uint32_t>(random_word())),
       shm(owner.directory, position, counters, needs_tap(owner.options)) {
   if (needs_tap(owner.options)) tap_ = std::make_unique<Tap>(owner.options, counters);
   timers.now = monotonic_now();
@@ -51,10 +51,11 @@ void Lane::abandon() noexcept {
   }
 }
 
+// Numbers go round from a random start. So one is not soon used again, and QPs that were made
+// together share the lines of `qps_`.
 Qpn Lane::claim_number() {
-  const auto first = static_cast<uint32_t>(random_());
   for (uint32_t step = 0; step < kQpsPerSlot; ++step) {
-    const uint32_t at = (first + step) % kQpsPerSlot;
+    const uint32_t at = next_index_++ % kQpsPerSlot;
     if (numbers_[at]) continue;
     numbers_[at] = true;
     return Qpn{raw(shm.slot()) << kSlotShift | at};

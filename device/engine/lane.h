@@ -3,7 +3,6 @@
 #pragma once
 
 #include <memory>
-#include <random>
 #include <vector>
 
 #include "common/biased_lock.h"
@@ -150,7 +149,7 @@ class Lane final : public Fabric, public Sink {
 
   uint32_t qp_count_ = 0;
   std::vector<bool> numbers_ = std::vector<bool>(kQpsPerSlot);
-  std::mt19937 random_;
+  uint32_t next_index_;
   std::array<std::unique_ptr<WirePort>, kMaxPorts> wires_;
 
  public:

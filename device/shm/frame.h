@@ -4,11 +4,10 @@
 #include <cstddef>
 
 #include "common/endian.h"
+#include "common/prefetch.h"
 #include "device/core/packet.h"
 
 namespace uroce::device {
-
-constexpr uint32_t kLine = 64;
 
 // Starts to take a line away from the other core. The consumer does this too, and then writes to
 // the line: on AMD processors, the producer's next stores to lines that were only read do not

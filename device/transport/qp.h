@@ -10,7 +10,7 @@
 
 namespace uroce::device {
 
-struct Qp final : private Timer {
+struct alignas(kLine) Qp final : private Timer {
   Qp(Fabric& lane, Qpn qpn, const QpInit& init);
   ~Qp() override;
 
@@ -26,9 +26,8 @@ struct Qp final : private Timer {
   // Starts to fetch what a request needs: first this object, and then what it points to.
   void prefetch(bool is_deep) const {
     if (is_deep) return responder.own.prefetch();
-    fetch_line(&number);
-    fetch_line(&recv_cq);
-    responder.prefetch();
+    fetch_lines<2>(this);
+    fetch_lines<2>(&responder);
   }
 
   // The caller sets `link` and `route` before the move to RTR.
@@ -70,11 +69,11 @@ struct Qp final : private Timer {
   Cq* recv_cq;
   Cq* const send_cq;
   std::shared_ptr<Link> link;
+  Requester requester;
   Place<Qp> requester_place{this};
   Place<Qp> responder_place{this};
-  Requester requester;
   Route route;
-  Responder responder;
+  alignas(kLine) Responder responder;
 
   ibv_qp_attr attr{};
   const uint32_t port;

@@ -31,10 +31,6 @@ class Responder {
   // Sends the last ACK, gives back an SRQ's WQE, and forgets the rest.
   void stop();
 
-  void prefetch() const {
-    fetch_line(&own);
-    fetch_line(&short_source_);
-  }
   bool is_in_message() const { return in_message_; }
   const ReceiveQueue& receive_queue() const;
 

@@ -6,6 +6,7 @@ namespace {
 
 // A peer is a thread that may wait for a CPU, so shorter timeouts would fail healthy connections.
 constexpr int kShortestTimeoutCode = 13;
+constexpr int kLooksInTimeout = 4;
 constexpr uint8_t kEndlessRnrRetries = 7;
 constexpr uint8_t kMostProbeDoublings = 12;
 // What a socket's buffer pays for a packet, on top of its payload.
@@ -99,7 +100,7 @@ bool Requester::may_probe() const {
 
 // How long until the next look at a silence.
 Nanos Requester::patience() const {
-  const Nanos longest = std::min(ack_timeout() / 4, kSecond);
+  const Nanos longest = std::min(ack_timeout() / kLooksInTimeout, kSecond);
   return may_probe() ? std::min(longest, qp_.link->window->probe_interval << probes_) : longest;
 }
 
@@ -108,7 +109,9 @@ Nanos Requester::patience() const {
 void Requester::watch() {
   moved_ = true;
   probes_ = 0;
-  qp_.fabric.timers.set(*this, qp_.fabric.timers.now + patience());
+  // Where nothing is lost, the first look is a late one: with thousands of QPs, each look costs.
+  const Nanos delay = qp_.link->window != nullptr ? patience() : kLooksInTimeout * patience();
+  qp_.fabric.timers.set(*this, qp_.fabric.timers.now + delay);
 }
 
 void Requester::expire() {

@@ -41,8 +41,6 @@ bool Requester::send_short(const Work& work, Qp& qp, Fabric& fabric, ShortLink& 
   link.close_short(packet);
   high_ = next_first_ = ++sent_;
   begun_ = ++next_;
-  // Among many QPs, a ring's next entry has been out of use for longer than all else.
-  fetch_line(urocedv_ring_entry(&ring_, next_));
   if (!is_set()) [[unlikely]]
     watch();
   return true;

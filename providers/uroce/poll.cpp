@@ -116,7 +116,12 @@ template <bool kExplain>
   const uint32_t kind = control & ~(urocedv_cqe_owner_bits(1) | urocedv_cqe_index_bits(~0U));
   if (kind == (urocedv_cqe_is_recv_bits(1) | urocedv_cqe_opcode_bits(UROCEDV_WQE_SEND)) &&
       (queue & kSharedQueue) == 0) {
-    read_as(driver.pool<Qp>()[queue].recv, IBV_WC_RECV);
+    Qp& qp = driver.pool<Qp>()[queue];
+    read_as(qp.recv, IBV_WC_RECV);
+    // The application is about to post another.
+    fetch_line(&qp);
+    fetch_line(&qp.device);
+    fetch_line(&qp.recv.lock);
   } else if (!kExplain && (kind & ~urocedv_cqe_opcode_bits(kOpcodes - 1)) == 0) {
     read_as(driver.pool<Qp>()[queue].send, kSendOpcodes[urocedv_cqe_opcode_of(kind)]);
   } else {

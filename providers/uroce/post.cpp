@@ -252,6 +252,21 @@ bool try_receive_one(Qp& qp, const ibv_recv_wr& wr) {
 
 }  // namespace
 
+[[gnu::noinline]] void note_post(Qp& qp) {
+  const WorkQueue& queue = qp.send;
+  const uint32_t next = queue.ring.index();
+  const Forecast::Lines lines{&qp, &queue.ring.at<urocedv_send_wqe>(next),
+                              &queue.wr_ids[next & (queue.ring.count - 1)], qp.device};
+  const ptrdiff_t data_path = reinterpret_cast<char*>(&qp.device) - reinterpret_cast<char*>(&qp);
+  static_cast<Cq*>(qp.send_cq)->forecast->note(qp.forecast_place, lines, [&](const auto& soon) {
+    fetch_line(soon.handle);
+    fetch_lines<4>(static_cast<const char*>(soon.handle) + data_path);
+    fetch_line(soon.wqe);
+    fetch_line(soon.wr_id);
+    fetch_lines<device::kRingLines>(soon.device);
+  });
+}
+
 void add_post_ops(abi::Ops& ops) {
   ops.post_send = explaining() ? post_send_list<true> : post_send;
   ops.bind_mw = explaining() ? bind_mw<true> : bind_mw<false>;

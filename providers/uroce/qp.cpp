@@ -52,7 +52,6 @@ void check_options(const ibv_qp_init_attr_ex& attr) {
 
 // A WQE fills whole cache lines, and the QP is given all that they hold.
 void make_send_queue(Context& context, Qp& qp, const ibv_qp_init_attr_ex& attr) {
-  constexpr uint32_t kLine = 64;
   constexpr uint32_t kHeader = sizeof(urocedv_send_wqe);
   constexpr uint32_t kSegment = sizeof(urocedv_data_seg);
   const ibv_qp_cap& cap = attr.cap;
@@ -83,11 +82,21 @@ void make_receive_queue(Context& context, Qp& qp, const ibv_qp_init_attr_ex& att
                    UROCEDV_RESOURCE_RECV_QUEUE);
 }
 
+// The state of a few hundred QPs stays in the cache by itself.
+void join_forecast(Qp& qp) {
+  constexpr uint32_t kManyUsers = 256;
+  Cq& cq = *qp.sends_to.get();
+  if (cq.users <= kManyUsers) return;
+  if (!cq.forecast) cq.forecast = std::make_unique<Forecast>();
+  qp.forecast_place = Forecast::kNew;
+}
+
 void make_queues(Context& context, Qp& qp, const ibv_qp_init_attr_ex& attr) {
   if ((attr.comp_mask & IBV_QP_INIT_ATTR_PD) == 0) fail(EINVAL, "comp_mask does not name a PD");
   qp.pd = qp.domain.reset(&context.get<Pd>(attr.pd));
   make_send_queue(context, qp, attr);
   if (qp.qp_type != IBV_QPT_XRC_SEND) make_receive_queue(context, qp, attr);
+  join_forecast(qp);
   if (qp.domain->td) {
     qp.send.lock.disable();
     qp.recv.lock.disable();

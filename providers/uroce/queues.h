@@ -11,6 +11,7 @@
 
 #include "common/gid.h"
 #include "providers/uroce/events.h"
+#include "providers/uroce/forecast.h"
 #include "providers/uroce/objects.h"
 #include "providers/uroce/ring.h"
 #include "providers/uroce/send_watch.h"
@@ -39,6 +40,7 @@ struct Cq : abi::CqHead, Object {
   std::vector<uint32_t> shared_queues;  // the SRQs that have completed here
   uint32_t requested = 0;               // entries, before rounding up
   uint64_t demand = 0;                  // entries that its queues asked for
+  std::unique_ptr<Forecast> forecast;  // of posts, once it has many QPs
   alignas(64) urocedv_doorbell doorbell{};
 };
 
@@ -47,14 +49,15 @@ struct WorkQueue {
   // A depth of 0 makes a queue that is always full.
   void allocate(uint32_t depth, uint32_t stride, Pd* domain, urocedv_resource resource);
 
-  Ring ring;
-  std::vector<uint64_t> wr_ids;  // by ring index, or for an SRQ by tag
+  // The data path needs only the first three lines.
+  alignas(64) urocedv_doorbell doorbell{};
+  alignas(64) std::vector<uint64_t> wr_ids;  // by ring index, or for an SRQ by tag
   uint32_t capacity = 0;
   uint32_t max_sge = 0;
   std::atomic<uint32_t> completed{0};  // WQEs whose slots the poller has freed
   uint32_t requested = 0;              // depth, before rounding up
+  Ring ring;
   QueueLock lock;
-  alignas(64) urocedv_doorbell doorbell{};
 };
 
 constexpr uint32_t recv_stride(uint32_t max_sge) {
@@ -108,6 +111,7 @@ struct Qp : abi::QpHead, Object {
   Use<Srq> shared;
   std::vector<Gid> groups;
   EventSource events;
+  std::unique_ptr<SendWatch> watch;  // only with --explain
 
   // The data path's members follow.
   alignas(64) device::Qp* device = nullptr;
@@ -115,7 +119,7 @@ struct Qp : abi::QpHead, Object {
   uint32_t opcodes = 0;       // a bit for each urocedv_wqe_opcode that this type of QP has
   uint32_t forced_flags = 0;  // IBV_SEND_SIGNALED, for sq_sig_all
   uint32_t max_inline = 0;
-  std::unique_ptr<SendWatch> watch;  // only with --explain
+  uint32_t forecast_place = 0;  // 0 unless it is in its send CQ's forecast
 
   // From ibv_wr_start to ibv_wr_complete.
   struct Batch {
@@ -127,6 +131,9 @@ struct Qp : abi::QpHead, Object {
   WorkQueue send;
   WorkQueue recv;
 };
+
+// Tells the QP's forecast of a post.
+void note_post(Qp& qp);
 
 const char* state_name(ibv_qp_state state);
 [[gnu::const]] const char* type_name(ibv_qp_type type);
