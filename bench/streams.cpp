@@ -21,19 +21,19 @@ double millions_per_second(uint64_t count, double start) {
 struct Classic {
   Classic(const Endpoint& endpoint, uint32_t length) : own(endpoint), size(length) {}
 
-  void post(uint32_t qp) const { post_list(qp, 1, 0); }
-  void post_list(uint32_t qp, int pieces, unsigned flags,
-                 ibv_wr_opcode opcode = IBV_WR_SEND) const {
-    ibv_sge list[Endpoint::kGather];
-    for (int i = 0; i < pieces; ++i) {
-      const uint32_t length = size / pieces + (i == 0 ? size % pieces : 0);
+  void post(uint32_t qp) const { post_list<1>(qp, 0); }
+  template <int kPieces>
+  void post_list(uint32_t qp, unsigned flags, ibv_wr_opcode opcode = IBV_WR_SEND) const {
+    ibv_sge list[kPieces];
+    for (int i = 0; i < kPieces; ++i) {
+      const uint32_t length = size / kPieces + (i == 0 ? size % kPieces : 0);
       list[i] = {reinterpret_cast<uintptr_t>(own.buffer + size_t{size} * i), length, own.mr->lkey};
     }
     ibv_send_wr wr;
     wr.wr_id = qp;
     wr.next = nullptr;
     wr.sg_list = list;
-    wr.num_sge = pieces;
+    wr.num_sge = kPieces;
     wr.opcode = opcode;
     wr.imm_data = 0;
     wr.send_flags = IBV_SEND_SIGNALED | flags;
@@ -55,17 +55,17 @@ struct Classic {
 
 struct Inline : Classic {
   using Classic::Classic;
-  void post(uint32_t qp) const { post_list(qp, 1, IBV_SEND_INLINE); }
+  void post(uint32_t qp) const { post_list<1>(qp, IBV_SEND_INLINE); }
 };
 
 struct Immediate : Classic {
   using Classic::Classic;
-  void post(uint32_t qp) const { post_list(qp, 1, 0, IBV_WR_SEND_WITH_IMM); }
+  void post(uint32_t qp) const { post_list<1>(qp, 0, IBV_WR_SEND_WITH_IMM); }
 };
 
 struct Gather : Classic {
   using Classic::Classic;
-  void post(uint32_t qp) const { post_list(qp, Endpoint::kGather, 0); }
+  void post(uint32_t qp) const { post_list<Endpoint::kGather>(qp, 0); }
 };
 
 // Takes the QPs in a new order each time round, so that the next cannot be foreseen.

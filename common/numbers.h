@@ -38,6 +38,7 @@ constexpr uint32_t raw(Key key) { return static_cast<uint32_t>(key); }
 constexpr uint32_t raw(Slot slot) { return static_cast<uint32_t>(slot); }
 
 constexpr Qpn kManagementQpn{1};
+constexpr Qpn kNoQpn{UINT32_MAX};  // no packet can name it
 constexpr Qpn kMulticastQpn{kMask24};
 constexpr uint32_t kSlotShift = 14;
 // No lane takes the first or the last slot: they hold the two numbers above.

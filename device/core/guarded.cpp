@@ -74,8 +74,9 @@ void on_fault(int signal, siginfo_t* info, void* context) {
   pass_on(signal, info, context);
 }
 
+// By value, `access` would be copied with a wide load, which waits for every earlier store.
 template <typename Access>
-bool guarded(Access access) {
+bool guarded(const Access& access) {
   sigjmp_buf here;
   if (sigsetjmp(here, 0) != 0) {
     escape = nullptr;

@@ -78,4 +78,14 @@ template <size_t kSize>
   return guarded_copy_any(to, from, length);
 }
 
+// For a destination that nobody is watching, so the order of the bytes does not matter.
+[[gnu::always_inline]] inline bool guarded_copy_unwatched(void* to, const void* from,
+                                                          size_t length) noexcept {
+#ifdef UROCE_FAULT_TABLE
+  if (length >= 8 && length <= 16) return guarded_moves<8>(to, from, length);
+  if (length > 16 && length <= 128) return guarded_moves<16>(to, from, length);
+#endif
+  return guarded_copy_any(to, from, length);
+}
+
 }  // namespace uroce::device

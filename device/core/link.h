@@ -53,6 +53,7 @@ class Link : public std::enable_shared_from_this<Link> {
   // Null if the link loses nothing.
   Window* window = nullptr;
   bool is_local = false;  // leads to this host
+  bool is_ring = false;   // writes straight to a ring, so it can take short requests
 
   // The transport's: QPs that wait for room, and the link's place among those that have some.
   List<Qp> waiting;

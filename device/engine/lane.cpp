@@ -79,7 +79,7 @@ void Lane::remove_qp(Qp* qp) {
   const Qpn number = qp->number;
   shm.record().qps[index_of(number)].state.store(0);
   qps()[index_of(number)] = nullptr;
-  last_number_ = kNoNumber;
+  last_number_ = kNoQpn;
   delete qp;
   free_number(number);
   --qp_count_;
@@ -153,7 +153,7 @@ Verdict Lane::deliver(const Arrival& arrival) {
   const Verdict verdict = dispatch(arrival);
   if (verdict == Verdict::kWait) [[unlikely]]
     return bound_wait(arrival);
-  if (arrival.packet.destination == awaited_ && verdict == Verdict::kAccepted) awaited_ = {};
+  if (verdict == Verdict::kAccepted) end_wait(arrival.packet.destination);
   return verdict;
 }
 
@@ -166,8 +166,7 @@ bool Lane::deliver_short(const Packet& packet, const std::byte* payload) {
     last_qp_ = found;
   }
   if (!last_qp_->responder.take_short(*last_qp_, *this, packet, payload)) return false;
-  if (packet.destination == awaited_) [[unlikely]]
-    awaited_ = {};
+  end_wait(packet.destination);
   return true;
 }
 

@@ -107,16 +107,20 @@ class Lane final : public Fabric, public Sink {
   Qp** qps() const { return qps_.as<Qp*>(); }
   Verdict dispatch(const Arrival& arrival);
   [[gnu::noinline]] Verdict dispatch_unusual(const Arrival& arrival);
+  void end_wait(Qpn served) {
+    if (served == awaited_) [[unlikely]]
+      awaited_ = {};
+  }
   [[gnu::cold]] Verdict bound_wait(const Arrival& arrival);
 
   bool is_driven() const { return driven_.load(std::memory_order_relaxed); }
   uint32_t polls() const { return polls_.load(std::memory_order_relaxed); }
-  Connection* short_link(Qp& qp) const;
   void ring_any(Qp& qp);
   [[gnu::noinline]] void end_visit();
-  bool run_once(bool may_heat, WirePort::Flush afterwards);
+  bool run_once(bool may_heat, WirePort::Flush before, WirePort::Flush afterwards);
   [[gnu::noinline]] void run_timers();
   void flush(WirePort::Flush reason);
+  bool awaits_reply() const;
   [[gnu::noinline]] void check_clock();
   void stop_driving(Nanos now);
   Nanos deadline() const;
@@ -141,8 +145,7 @@ class Lane final : public Fabric, public Sink {
   Nanos tick_at_ = 0;
   uint32_t polls_at_tick_ = 0;
 
-  static constexpr Qpn kNoNumber{UINT32_MAX};
-  Qpn last_number_ = kNoNumber;  // of the QP that last had a short request
+  Qpn last_number_ = kNoQpn;  // of the QP that last had a short request
   Qp* last_qp_ = nullptr;
   Qpn awaited_{};  // a QP whose packet was told to wait for a receive
   Nanos awaited_since_ = 0;

@@ -18,10 +18,19 @@ constexpr Nanos kServeOn = 5 * kMillisecond;
 
 constexpr Nanos kSoon = 50 * kMicrosecond;
 
+Connection* short_link(const Qp& qp) {
+  return qp.sends_short ? static_cast<ShmLink&>(*qp.link).connection() : nullptr;
+}
+
 }  // namespace
 
 void Lane::flush(Flush reason) {
-  for (WirePort* port : open_wires_) port->flush(reason);
+  for (WirePort* port : open_wires_) port->flush(reason, timers.now);
+}
+
+bool Lane::awaits_reply() const {
+  return std::any_of(open_wires_.begin(), open_wires_.end(),
+                     [&](const WirePort* port) { return port->awaits_reply(timers.now); });
 }
 
 void Lane::run_timers() {
@@ -32,15 +41,20 @@ void Lane::run_timers() {
 }
 
 // Packets are taken before timers run, so a thread that was kept off the CPU times nothing out.
-bool Lane::run_once(bool may_heat, Flush afterwards) {
+bool Lane::run_once(bool may_heat, Flush before, Flush afterwards) {
   bool moved = shm.poll(*this, may_heat);
   if (open_wires_.empty()) return run() || moved;
   timers.now = monotonic_now();
-  flush(Flush::kAll);
-  for (WirePort* port : open_wires_) moved |= port->receive(*this, timers.now);
+  flush(before);
+  const uint32_t passive = passive_requests;
+  const uint32_t made = completions;
+  for (WirePort* port : open_wires_) moved |= port->receive(*this);
   moved |= run();
   if (!moved && timers.earliest() <= timers.now) run_timers();
-  flush(afterwards);
+  flush(passive != passive_requests ? Flush::kWritten : afterwards);
+  // The peer's ACK came with its write, so the application has been polling for both.
+  if (passive != passive_requests && made != completions && awaits_reply())
+    served_until_ -= kServeOn / 4;
   return moved;
 }
 
@@ -70,11 +84,6 @@ void Lane::settle() {
   run();
   flush(Flush::kAll);
   keep_deadline();
-}
-
-Connection* Lane::short_link(Qp& qp) const {
-  // With no tap, a link within the host is a ShmLink.
-  return qp.sends_short && !tap_ ? static_cast<ShmLink&>(*qp.link).connection() : nullptr;
 }
 
 bool Lane::try_ring(Qp& qp) {
@@ -161,7 +170,8 @@ bool Lane::poll() {
   std::optional<Hold> hold;
   if (!guard.is_biased()) [[unlikely]]
     hold.emplace(*this);
-  const bool moved = run_once(driven, driven ? Flush::kReceived : Flush::kAll);
+  const bool moved = driven ? run_once(true, Flush::kAll, Flush::kReceived)
+                            : run_once(false, Flush::kOverdue, Flush::kOverdue);
   if (count % kPollsPerClock == 0) [[unlikely]]
     check_clock();
   if (!driven) [[unlikely]]
@@ -175,7 +185,7 @@ void Lane::help() {
   const BiasedLock::Guard guard(lock);
   if (!is_driven()) return;
   const Hold hold(*this);
-  run_once(true, Flush::kAll);
+  run_once(true, Flush::kAll, Flush::kAll);
 }
 
 void Lane::stop_driving(Nanos now) {
@@ -220,11 +230,11 @@ Lane::Served Lane::serve(Nanos now) {
   const uint32_t passive = passive_requests;
   const uint32_t made = completions;
   const Hold hold(*this);
-  const bool moved = run_once(true, Flush::kAll);
+  const bool moved = run_once(true, Flush::kOverdue, Flush::kOverdue);
   run_timers();
-  flush(Flush::kAll);
+  flush(Flush::kOverdue);
   if (passive != passive_requests && is_unwatched) served_until_ = now + kServeOn;
-  return {moved, completions != made};
+  return {moved, completions != made || awaits_reply()};
 }
 
 Nanos Lane::rest(Nanos now, std::vector<int>& sockets) {

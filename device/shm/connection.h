@@ -35,11 +35,12 @@ class Connection {
       on_put(run);
     return sent;
   }
-  std::byte* open_short(Operation operation, uint32_t length) {
-    return rings_->producer.open_short(operation, length);
+  std::byte* reserve(Operation operation, uint32_t length) {
+    return rings_->producer.reserve(operation, length);
   }
-  void close_short(const Packet& packet) {
-    rings_->producer.close_short(packet);
+  bool has_route(const Route& route) const { return rings_->producer.has_route(route); }
+  void publish_short(const Packet& packet) {
+    rings_->producer.publish_short(packet);
     on_put(packet);
   }
   // Takes what has come, and reaps what has been consumed. True if anything moved.

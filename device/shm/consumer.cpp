@@ -5,7 +5,7 @@ namespace {
 
 Packet decode(const Frame& frame, uint32_t notes, uint32_t length) {
   Packet packet = frame.header(notes, length);
-  if (packet.operation != Operation::kSend) frame.read_remote(packet);
+  if (Frame::has_remote(packet.operation)) frame.read_remote(packet);
   return packet;
 }
 
@@ -158,7 +158,7 @@ Verdict Consumer::take_one(uint32_t notes, uint32_t length, Sink& sink) {
   return verdict;
 }
 
-bool Consumer::take_any(Sink& sink, uint32_t ready) {
+uint32_t Consumer::take_any(Sink& sink, uint32_t ready) {
   const uint32_t end = next_ + (ready != 0 ? ready : kFramesInBatch);
   uint32_t all_notes = 0;
   uint32_t notes = 0;
@@ -182,7 +182,7 @@ bool Consumer::take_any(Sink& sink, uint32_t ready) {
   }
   in_stream_ = (notes & Frame::kStreaming) != 0 && bytes < kBytesInBatch;
   counters_.shm_bytes_received += bytes;
-  return (all_notes & Frame::kReport) != 0;
+  return all_notes;
 }
 
 }  // namespace uroce::device

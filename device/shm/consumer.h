@@ -48,13 +48,13 @@ class Consumer {
     const uint32_t ready = in_stream_ ? claim_announced() : 0;
     if (ready > 1 && sink.has_many_qps()) [[unlikely]]
       look_ahead(sink, ready);
-    take_shorts(sink, ready);
-    const bool report = next_ != first || take_any(sink, ready);
+    uint32_t notes = take_shorts(sink, ready);
+    if (next_ == first) notes = take_any(sink, ready);
     wait_until_ = kNever;
     if (next_ == first) return {};
     ring_.consumed.store(uint64_t{refusals_} << 32 | next_);
     counters_.shm_frames_received += next_ - first;
-    return {true, report};
+    return {true, (notes & Frame::kReport) != 0};
   }
 
  private:
@@ -90,10 +90,10 @@ class Consumer {
       }
     }
   }
-  // `ready` frames have been announced and claimed. The second returns Taken::report.
+  // `ready` frames have been announced and claimed. Each returns all the notes that it met.
   template <typename ShortSink>
-  [[gnu::noinline, gnu::flatten]] void take_shorts(ShortSink& sink, uint32_t ready);
-  [[gnu::noinline, gnu::flatten]] bool take_any(Sink& sink, uint32_t ready);
+  [[gnu::noinline, gnu::flatten]] uint32_t take_shorts(ShortSink& sink, uint32_t ready);
+  [[gnu::noinline, gnu::flatten]] uint32_t take_any(Sink& sink, uint32_t ready);
   template <Operation kOperation, typename ShortSink>
   bool take_short(Frame& from, uint32_t notes, ShortSink& sink);
   Verdict offer(Sink& sink, const Packet& packet, uint32_t notes, const std::byte* payload,
@@ -122,7 +122,7 @@ bool Consumer::take_short(Frame& from, uint32_t notes, ShortSink& sink) {
   std::byte* payload = payload_of(from, kOperation, length);
   Packet packet = from.header(notes, length);
   packet.operation = kOperation;
-  if (kOperation != Operation::kSend) from.read_remote(packet);
+  if (Frame::has_remote(kOperation)) from.read_remote(packet);
   if ((is_outside && payload == nullptr) || !sink.deliver_short(packet, payload)) [[unlikely]]
     return false;
   counters_.shm_bytes_received += length;
@@ -131,15 +131,17 @@ bool Consumer::take_short(Frame& from, uint32_t notes, ShortSink& sink) {
 }
 
 template <typename ShortSink>
-void Consumer::take_shorts(ShortSink& sink, uint32_t ready) {
+uint32_t Consumer::take_shorts(ShortSink& sink, uint32_t ready) {
   const uint32_t end = next_ + (ready != 0 ? ready : kFramesInBatch);
   Frame* from = &frame(next_);
+  uint32_t all_notes = 0;
   do {
     const uint32_t notes = from->source.load(__ATOMIC_RELAXED);
+    all_notes |= notes;
     if ((notes & (Frame::kRoute | Frame::kLoan | Frame::kWantsAck)) != 0 ||
-        (notes & Frame::kMtuMask) == 0 || from->service != static_cast<uint8_t>(Service::kRc))
+        (notes & Frame::kMtuMask) == 0 || from->service > static_cast<uint8_t>(Service::kUc))
         [[unlikely]] {
-      return;
+      break;
     }
     in_stream_ = (notes & Frame::kStreaming) != 0;
     const auto operation = static_cast<Operation>(from->operation);
@@ -147,13 +149,14 @@ void Consumer::take_shorts(ShortSink& sink, uint32_t ready) {
             ? !take_short<Operation::kSend>(*from, notes, sink)
             : operation != Operation::kWrite || !take_short<Operation::kWrite>(*from, notes, sink))
         [[unlikely]] {
-      return;
+      break;
     }
     const uint32_t index = ++next_;
     if (ready != 0) from->stamp.store(index);  // see claim_line()
-    if (index == end) return;
+    if (index == end) break;
     from = &frame(index);
   } while (from->stamp.load() == next_ + 1);
+  return all_notes;
 }
 
 }  // namespace uroce::device

@@ -54,16 +54,19 @@ struct alignas(64) Frame {
   Le32 immediate;
   Le32 source;
   Le32 selector;  // the Q_Key on UD, or the SRQ number on XRC
-  // A send needs none of this, so all of it can hold a payload. A payload that is too large is in
-  // the ring's data, and the last word is its offset.
+  // A send or a read response needs none of this, so all of it can hold a payload. A payload that
+  // is too large is in the ring's data, and the last word is its offset.
   Remote remote;
 
   // In `flags`: the consumer need not write to the payload's lines. See Producer::warm and
   // fill_long.
   static constexpr uint8_t kLeaveClean = 128;
   static constexpr uint32_t kRefused = 1U << 31;
+  static constexpr bool has_remote(Operation op) {
+    return op != Operation::kSend && op != Operation::kReadResponse;
+  }
   static constexpr uint32_t inline_room(Operation op) {
-    return op == Operation::kSend ? sizeof(Remote) : sizeof(Remote::operands);
+    return has_remote(op) ? sizeof(Remote::operands) : sizeof(Remote);
   }
   std::byte* inline_payload(Operation op) {
     return reinterpret_cast<std::byte*>(this + 1) - inline_room(op);
@@ -154,7 +157,7 @@ static_assert(sizeof(Ring) == 65536 + Ring::kDataSize);
 // The first message each way on a connection's socket. It carries the sender's directory and
 // waker and, from the side that connects, the rings.
 struct Hello {
-  static constexpr uint32_t kVersion = 0x75720002;
+  static constexpr uint32_t kVersion = 0x75720003;
 
   Le32 version;
   Le32 slot;

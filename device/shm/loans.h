@@ -14,6 +14,8 @@ namespace uroce::device {
 
 // Below this, the ring is faster.
 constexpr uint32_t kShortestLoan = 24 << 10;
+// A lone message has no others to share a system call with, and its two copies overlap.
+constexpr uint32_t kShortestLoneLoan = 96 << 10;
 constexpr uint32_t kLongestLoan = 4 << 20;
 
 struct Loan {

@@ -153,23 +153,25 @@ bool Peer::call_kernel(Direction direction, std::span<const iovec> local, size_t
   return left == 0;
 }
 
+bool Peer::copy_mapped(const Packet& request, std::byte* local) {
+  const bool is_read = request.operation == Operation::kRead;
+  const uint32_t length = request.dma_length;
+  // It serves only as the permit that the owner can take back.
+  const iovec permit{local, length};
+  return announced({&permit, 1}, [&] {
+    const std::optional<Target> target = check(request);
+    std::byte* mapped =
+        target && target->file_offset != 0 ? map(target->file_offset, length) : nullptr;
+    return mapped != nullptr && restartable_copy(is_read ? local : mapped, is_read ? mapped : local,
+                                                 length, &copy_.ranges[0]);
+  });
+}
+
 bool Peer::copy(const Packet& request, Buffers local) {
   const std::optional<Target> target = check(request);
   if (!target) return false;
-  const bool is_read = request.operation == Operation::kRead;
   const uint32_t length = request.dma_length;
   const iovec remote = remote_range(target->address, length);
-  const auto is_allowed = [&] { return check(request) == target; };
-
-  const Buffer first = Buffers(local).take(length);
-  const bool is_plain = is_mapped(request) && first.data != nullptr && first.length == length;
-  if (std::byte* mapped = is_plain ? map(target->file_offset, length) : nullptr) {
-    return announced({&remote, 1}, [&] {
-      return is_allowed() &&
-             restartable_copy(is_read ? first.data : mapped, is_read ? mapped : first.data, length,
-                              &copy_.ranges[0]);
-    });
-  }
   std::array<iovec, kMaxSge + 1> pieces;
   size_t count = 0;
   // The last byte is a piece of its own, so that it lands last.
@@ -180,7 +182,8 @@ bool Peer::copy(const Packet& request, Buffers local) {
     left -= piece.length;
   }
   return may_copy() &&
-         transfer(is_read ? kRead : kWrite, {pieces.data(), count}, {&remote, 1}, is_allowed);
+         transfer(request.operation == Operation::kRead ? kRead : kWrite, {pieces.data(), count},
+                  {&remote, 1}, [&] { return check(request) == target; });
 }
 
 void await_copy(CopyRecord& record, int socket) {

@@ -29,11 +29,12 @@ class Peer {
   // Whether its progress thread is known to be neither stopped nor dead.
   bool can_run() const;
 
-  // Whether `request` names memory that copy() reaches with no system call.
+  // Whether `request` names memory that copy_mapped() reaches, with no system call.
   bool is_mapped(const Packet& request) const;
-  // Does a read or write, if the peer's responder would allow it and the system does. On false,
-  // the request must go through the rings, where any error gets its proper status.
-  bool copy(const Packet& request, Buffers local);
+  // Each does a read or write, if the peer's responder would allow it and the system does. On
+  // false, the request must go through the rings, where any error gets its proper status.
+  [[gnu::noinline]] bool copy(const Packet& request, Buffers local);
+  bool copy_mapped(const Packet& request, std::byte* local);
 
   // Whether the system lets this process reach the peer's memory.
   [[gnu::noinline]] bool may_copy();

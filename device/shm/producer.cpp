@@ -105,7 +105,7 @@ bool Producer::put_route(const Route& route) {
 }
 
 Sent Producer::put(const Route& route, Packet& run, Buffers payload) {
-  if ((run.service == Service::kUd || run.mtu == 0) && route != route_ && !put_route(route)) {
+  if ((run.service == Service::kUd || run.mtu == 0) && !has_route(route) && !put_route(route)) {
     return Sent::kBlocked;
   }
   if (is_full()) [[unlikely]]
@@ -113,7 +113,9 @@ Sent Producer::put(const Route& route, Packet& run, Buffers payload) {
   uint32_t notes = wants_acks_ ? uint32_t{Frame::kWantsAck} : 0;
   // It lends, or copies, as much of the run as suits one frame.
   Buffer lent{};
-  if (run.length >= kShortestLoan && run.has(Packet::kLendable) && lender.is_wanted()) {
+  const bool joins_stream = run.has(Packet::kFirst) && head_ != reaped_;
+  if (run.length >= (joins_stream ? kShortestLoan : kShortestLoneLoan) &&
+      run.has(Packet::kLendable) && lender.is_wanted()) {
     lent = Buffers(payload).take(std::min(run.length, kLongestLoan));
     if (lent.length != run.length) lent.length &= -run.mtu;
   }
@@ -125,7 +127,7 @@ Sent Producer::put(const Route& route, Packet& run, Buffers payload) {
     notes |= Frame::kLoan;
   } else {
     length = std::min(run.length, run_length(run));
-    std::byte* to = open_short(run.operation, length);
+    std::byte* to = reserve(run.operation, length);
     if (to == nullptr) [[unlikely]]
       return Sent::kBlocked;
     if (length >= kLongRun ? !fill_long(to, payload, length, flags) : !payload.gather(to, length))

@@ -16,15 +16,17 @@ class Producer {
 
   // As Link::transmit. A run whose `mtu` is 0 is a packet from the wire, for another lane.
   [[gnu::flatten]] Sent put(const Route& route, Packet& run, Buffers payload);
-  // The same in two steps, for a whole RC request of one packet. The first says where its payload
+  // The same in two steps, for a whole request of one packet. The first says where its payload
   // goes, or is null if there is no room. Nothing is taken until the second.
-  std::byte* open_short(Operation operation, uint32_t length) {
+  std::byte* reserve(Operation operation, uint32_t length) {
     if (is_full()) [[unlikely]]
       return nullptr;
     return length <= Frame::inline_room(operation) ? next_frame().inline_payload(operation)
                                                    : find_data(length);
   }
-  void close_short(const Packet& packet) { publish(packet, packet.flags, 0, 1); }
+  void publish_short(const Packet& packet) { publish(packet, packet.flags, 0, 1); }
+  // A datagram can go that way only by the route that the consumer has.
+  bool has_route(const Route& route) const { return route == route_; }
   // Whether put() would take a datagram.
   bool has_room() const;
 
@@ -113,7 +115,7 @@ inline void Producer::publish(const Packet& run, uint8_t flags, uint32_t notes, 
   frame.immediate.set(run.immediate);
   if (run.service >= Service::kUd)
     frame.selector.set(run.service == Service::kUd ? run.key : raw(run.srq));
-  if (run.operation != Operation::kSend) {
+  if (Frame::has_remote(run.operation)) {
     frame.remote.key.set(run.key);
     frame.remote.dma_length.set(run.dma_length);
     frame.remote.address.set(run.address);

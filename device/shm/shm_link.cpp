@@ -88,17 +88,25 @@ bool ShmLink::peer_is_behind(Qpn source) {
   return connection_ != nullptr && connection_->producer().holds_frame_of(source) && !has_stalled();
 }
 
+bool ShmLink::copy_by_kernel(Peer& peer, const Packet& request, Buffers local, bool awaited) {
+  // A peer that is polling takes a frame sooner than the kernel copies.
+  if (request.dma_length > kLongestKernelCopy || peer.is_polling()) return false;
+  if (!awaited && monotonic_now() - last_copy_ < kStreamGap) return false;
+  if (!peer.copy(request, local)) return false;
+  if (!awaited) last_copy_ = monotonic_now();
+  return true;
+}
+
 bool ShmLink::shortcut(const Packet& request, Buffers local, bool awaited) {
   Peer* peer = connection_ != nullptr ? connection_->peer() : nullptr;
   if (peer == nullptr || request.dma_length == 0) return false;
-  const bool is_mapped = peer->is_mapped(request);
-  if (request.dma_length > (is_mapped ? kLongestMappedCopy : kLongestKernelCopy)) return false;
-  // A peer that is polling takes a frame sooner than the kernel copies.
-  if (!is_mapped && peer->is_polling()) return false;
-  const bool is_timed = !is_mapped && !awaited;
-  if (is_timed && monotonic_now() - last_copy_ < kStreamGap) return false;
-  if (!peer->copy(request, local)) return false;
-  if (is_timed) last_copy_ = monotonic_now();
+  const uint32_t length = request.dma_length;
+  const Buffer first = Buffers(local).take(length);
+  const bool is_plain =
+      first.data != nullptr && first.length == length && length <= kLongestMappedCopy;
+  if (!(is_plain && peer->is_mapped(request) && peer->copy_mapped(request, first.data)) &&
+      !copy_by_kernel(*peer, request, local, awaited))
+    return false;
   ++counters_.direct_copies;
   counters_.direct_bytes += request.dma_length;
   return true;

@@ -11,7 +11,7 @@ class ShmLink final : public Link {
  public:
   ShmLink(ShmPort& port, Slot slot, Counters& counters)
       : port_(port), slot_(slot), counters_(counters) {
-    is_local = true;
+    is_local = is_ring = true;
   }
 
   [[gnu::flatten]] Sent transmit(const Route& route, Packet& run, Buffers payload) override;
@@ -33,6 +33,7 @@ class ShmLink final : public Link {
 
  private:
   [[gnu::cold, gnu::noinline]] Sent lose(const Packet& run);
+  bool copy_by_kernel(Peer& peer, const Packet& request, Buffers local, bool awaited);
   // How long the peer has consumed nothing, counting from the first time that this was asked.
   Nanos stall();
   [[gnu::noinline]] bool has_stalled();

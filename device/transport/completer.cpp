@@ -143,7 +143,8 @@ void Requester::on_answer(const Arrival& arrival) {
                : buffers.scatter(arrival.payload, packet.length - arrival.placed);
     if (!landed) return fail(UROCEDV_CQE_LOC_PROT_ERR, nullptr);
   }
-  if ((is_last || (offset + packet.length) % read_chunk() == 0) && unanswered_ != 0) --unanswered_;
+  if ((is_last || ((offset + packet.length) & (read_chunk() - 1)) == 0) && unanswered_ != 0)
+    --unanswered_;
   if (packets > accepted_ - acked_) accepted_ = acked_ + packets;
   advance(acked_ + packets);
   note_progress(packets);

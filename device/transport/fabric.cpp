@@ -21,11 +21,12 @@ bool Fabric::run_waiters() {
   responding_.drain([&](Qp& qp) { sent |= qp.responder.respond(); });
   if (sent) responding_.rotate();
   congested_.drain([&](Link& link) {
-    // A QP that aims elsewhere may drop the last reference.
-    const auto keep = link.shared_from_this();
+    std::shared_ptr<Link> keep;
     // Stops at the first QP that is blocked, so the cost does not grow with those behind it.
     while (!link.waiting.empty()) {
       Qp& qp = link.waiting.pop_front();
+      // A QP that aims elsewhere may drop the last reference.
+      if (qp.service >= Service::kUd) keep = link.shared_from_this();
       sent |= qp.requester.run();
       if (qp.requester_place.is_queued() && qp.link.get() == &link) break;
     }

@@ -11,6 +11,7 @@
 #include "device/core/link.h"
 #include "device/core/list.h"
 #include "device/core/timers.h"
+#include "device/transport/grh.h"
 
 namespace uroce::device {
 
@@ -58,6 +59,7 @@ class Fabric {
   uint32_t completions = 0;       // ever made
   uint32_t passive_requests = 0;  // ever served with no completion
   Timers timers;
+  Grh grh;
 
  private:
   struct Held {

@@ -147,8 +147,7 @@ void Qp::set_port_down(bool is_down) {
 }
 
 void Qp::review_short_path() {
-  sends_short = service == Service::kRc && current() == IBV_QPS_RTS && !port_is_down && link &&
-                link->is_local;
+  sends_short = current() == IBV_QPS_RTS && !port_is_down && link && link->is_ring;
   responder.close_short_path();
 }
 

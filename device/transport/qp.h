@@ -50,6 +50,8 @@ struct alignas(kLine) Qp final : private Timer {
     return Sent::kYes;
   }
   void set_port_down(bool is_down);
+  // Follows any change to what `sends_short` rests on.
+  void review_short_path();
   void report(const std::string& cause);
 
   Fabric& fabric;
@@ -57,7 +59,7 @@ struct alignas(kLine) Qp final : private Timer {
   const Service service;
   bool port_is_down = false;
   bool established = false;  // has had a request
-  bool sends_short = false;  // its type, state, port and link allow Requester::send_short
+  bool sends_short = false;  // its state, port and link allow Requester::send_short
   std::atomic<ibv_qp_state> state{IBV_QPS_RESET};
   uint32_t mtu = kMaxMtu;  // in bytes; the port's, on UD
   Qpn peer{};
@@ -82,7 +84,6 @@ struct alignas(kLine) Qp final : private Timer {
 
  private:
   bool is_from_peer(const Arrival& arrival) const;
-  void review_short_path();
   void flush();
   void reset();
   [[gnu::cold, gnu::noinline]] Verdict drop(uint64_t& counter, const char* cause);
@@ -94,6 +95,15 @@ struct alignas(kLine) Qp final : private Timer {
 inline Access Responder::remote_access(const Packet& packet, uint64_t length,
                                        uint32_t rights) const {
   return {Key{packet.key}, qp_.pd, packet.address, length, rights, qp_.number};
+}
+
+inline bool Requester::has_most_unanswered() const {
+  return unanswered_ >= std::max<uint32_t>(qp_.attr.max_rd_atomic, 1);
+}
+
+inline uint64_t Requester::aim_of(const Work& work, Service service) {
+  const uint32_t ah = service == Service::kUd ? urocedv_from_le32(work.wqe.ah) : 0;
+  return uint64_t{ah} << 32 | raw(slot_of(Qpn{urocedv_from_le32(work.wqe.target) & kMask24}));
 }
 
 inline Packet Requester::header(const Work& work, Service service) const {

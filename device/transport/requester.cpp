@@ -56,6 +56,7 @@ Requester::Step Requester::step(uint32_t end) {
   }
   if (work.traits.kind == OpcodeTraits::kLocal) [[unlikely]]
     return run_local();
+  if (work.traits.kind == OpcodeTraits::kAnswered && has_most_unanswered()) return Step::kWait;
   const bool is_plain = work.opcode() == UROCEDV_WQE_WRITE || work.opcode() == UROCEDV_WQE_READ;
   if (is_plain && is_alone(end) && try_shortcut()) return Step::kMoved;
   BufferList buffers;
@@ -82,14 +83,14 @@ Requester::Step Requester::run_local() {
 
 // False if the QP cannot go there, or not until its earlier work has completed.
 bool Requester::aim(const Work& work) {
-  const Qpn target{urocedv_from_le32(work.wqe.target) & kMask24};
-  const uint32_t ah = qp_.service == Service::kUd ? urocedv_from_le32(work.wqe.ah) : 0;
-  const uint64_t wanted = uint64_t{ah} << 32 | raw(slot_of(target));
+  const uint64_t wanted = aim_of(work, qp_.service);
   if (wanted == aimed_at_) return true;
   // An XRC target's SRQs may be in several processes, and order holds only within one.
   if (next_ != done_) return false;
   release_window();
-  if (!qp_.fabric.aim(qp_, ah, target)) return false;
+  const Qpn target{urocedv_from_le32(work.wqe.target) & kMask24};
+  if (!qp_.fabric.aim(qp_, static_cast<uint32_t>(wanted >> 32), target)) return false;
+  qp_.review_short_path();
   aimed_at_ = wanted;
   return true;
 }
@@ -122,11 +123,25 @@ Status Requester::gather_list(const Work& work, BufferList& buffers) const {
   return resolved.length == work.length ? UROCEDV_CQE_SUCCESS : UROCEDV_CQE_LOC_LEN_ERR;
 }
 
-bool Requester::gather(const urocedv_send_wqe& wqe, uint32_t control, uint32_t length,
-                       std::byte* to) const {
-  BufferList buffers;
-  return gather_list(Work(wqe, control, length), buffers) == UROCEDV_CQE_SUCCESS &&
-         Buffers(buffers.data()).gather(to, length);
+bool Requester::gather_several(std::span<const urocedv_data_seg> segments, uint32_t length,
+                               std::byte* to) const {
+  if (segments.size() > kMaxSge || sizeof(urocedv_send_wqe) + segments.size_bytes() > ring_.stride)
+    return false;
+  const KeyTable& keys = qp_.fabric.keys;
+  const Pd pd = qp_.pd;
+  for (const urocedv_data_seg& segment : segments) {
+    const Access access = access_of(segment, pd, 0);
+    std::byte* from = nullptr;
+    if (access.length - 1 >= length || !keys.find_local(access, from)) return false;
+    if (from == nullptr) {
+      std::memset(to, 0, access.length);
+    } else if (!guarded_copy_unwatched(to, from, access.length)) {
+      return false;
+    }
+    to += access.length;
+    length -= static_cast<uint32_t>(access.length);
+  }
+  return length == 0;
 }
 
 bool Requester::try_shortcut() {
@@ -143,6 +158,7 @@ bool Requester::try_shortcut() {
   return true;
 }
 
+// A power of two.
 uint32_t Requester::read_chunk() const {
   return qp_.link->window != nullptr ? kLossyReadChunk : kReadChunk;
 }
@@ -172,12 +188,11 @@ Requester::Step Requester::send(const Work& work, Buffers payload) {
       packet.flags &= ~Packet::kFirst;
       payload.skip(offset);
     }
-  } else if (unanswered_ >= std::max<uint32_t>(qp_.attr.max_rd_atomic, 1)) {
-    return Step::kWait;
   } else if (packet.operation == Operation::kRead) {
     // A retry ends where the first try did, as the responder matches it against that.
     packet.address += offset;
-    packet.dma_length = std::min(work.length - offset, read_chunk() - offset % read_chunk());
+    packet.dma_length =
+        std::min(work.length - offset, read_chunk() - (offset & (read_chunk() - 1)));
   } else if (is_atomic(packet.operation)) {
     packet.swap_add = urocedv_from_le64(work.body<urocedv_atomic_seg>()->swap_add);
     packet.compare = urocedv_from_le64(work.body<urocedv_atomic_seg>()->compare);

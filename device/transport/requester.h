@@ -60,14 +60,22 @@ class Requester final : Timer {
   [[gnu::noinline, gnu::flatten]] bool try_shortcut();
   inline Packet header(const Work& work, Service service) const;
   Status gather_list(const Work& work, BufferList& buffers) const;
-  [[gnu::noinline]] bool gather(const urocedv_send_wqe& wqe, uint32_t control, uint32_t length,
-                                std::byte* to) const;
+
+  static inline uint64_t aim_of(const Work& work, Service service);
   bool aim(const Work& work);
+  inline bool has_most_unanswered() const;
   uint32_t read_chunk() const;
   void note_sent(uint32_t bytes, uint32_t packets);
 
   template <typename ShortLink>
+  [[gnu::noinline, gnu::flatten]] bool send_short_but_rc(Qp& qp, Fabric& fabric, ShortLink& link);
+  template <Service kService, typename ShortLink>
+  bool send_short_on(Qp& qp, Fabric& fabric, ShortLink& link);
+  template <Service kService, typename ShortLink>
   bool send_short(const Work& work, Qp& qp, Fabric& fabric, ShortLink& link);
+  bool gather_several(std::span<const urocedv_data_seg> segments, uint32_t length,
+                      std::byte* to) const;
+  static inline std::byte* find_single(const Work& work, Pd pd, const KeyTable& keys);
   inline bool gather_short(const Work& work, Pd pd, const KeyTable& keys, std::byte* to) const;
 
   // Completing: completer.cpp.

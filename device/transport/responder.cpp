@@ -40,7 +40,7 @@ Verdict Responder::accept(const Arrival& arrival) {
       (packet.flags & (Packet::kAckRequest | Packet::kLast)) != 0) {
     owe(syndrome::kAck);
   }
-  if (arrival.link_acknowledges && qp_.service == Service::kRc && is_last && !has_receive_ &&
+  if (arrival.link_acknowledges && qp_.service <= Service::kUc && is_last && !has_receive_ &&
       !owes_ && answer_count_ == 0 && qp_.current() != IBV_QPS_ERR) {
     short_source_ = qp_.peer;
     short_queue_ = qp_.srq != nullptr ? &qp_.srq->queue : &own;

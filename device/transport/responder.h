@@ -17,10 +17,10 @@ class Responder {
   Responder(Qp& qp, const QpInit& init) : own(init.recv_ring, init.pd, init.queue), qp_(qp) {}
 
   [[gnu::noinline, gnu::flatten]] Verdict on_request(const Arrival& arrival);
-  // For an RC send or write that its link will acknowledge: see short_path.h. False leaves it to
+  // For an RC or UC send or write that needs no ACK packet: see short_path.h. False leaves it to
   // Qp::deliver, and the path is closed until a request that came that way has left nothing over.
   inline bool take_short(Qp& qp, Fabric& fabric, const Packet& packet, const std::byte* payload);
-  void close_short_path() { short_source_ = kNobody; }
+  void close_short_path() { short_source_ = kNoQpn; }
   [[gnu::noinline, gnu::flatten]] Verdict on_datagram(const Arrival& arrival);
   Foresight foresee(const Packet& packet, uint32_t ahead);
   // Sends what it owes, as far as the link allows. True if anything left.
@@ -39,8 +39,6 @@ class Responder {
   uint32_t msn = 0;
 
  private:
-  static constexpr Qpn kNobody{UINT32_MAX};
-
   // The outcome of a request that is in sequence.
   enum class Outcome : uint8_t { kDone, kNoReceive, kInvalid, kAccessError, kTooLong, kBadReceive };
   // A read, atomic or flush that is still to be answered.
@@ -109,7 +107,7 @@ class Responder {
 
   Qp& qp_;
   ReceiveQueue* short_queue_ = nullptr;
-  Qpn short_source_ = kNobody;
+  Qpn short_source_ = kNoQpn;
 
   // The message in progress.
   bool in_message_ = false;

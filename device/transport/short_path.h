@@ -1,4 +1,4 @@
-// The short way for the commonest request: an RC send or write of one packet, within a host.
+// The short way for the commonest request: a send, write or read of one packet, within a host.
 //
 // It is compiled into its caller together with the link, so that no Packet is ever stored. It
 // reports nothing: whatever is unusual or wrong is left as it was found, for the full checks.
@@ -12,60 +12,92 @@ namespace uroce::device {
 
 template <typename ShortLink>
 bool Requester::send_short(Qp& qp, Fabric& fabric, ShortLink& link) {
+  if (qp.service != Service::kRc) [[unlikely]]
+    return send_short_but_rc(qp, fabric, link);
+  return send_short_on<Service::kRc>(qp, fabric, link);
+}
+
+template <typename ShortLink>
+bool Requester::send_short_but_rc(Qp& qp, Fabric& fabric, ShortLink& link) {
+  return qp.service == Service::kUd   ? send_short_on<Service::kUd>(qp, fabric, link)
+         : qp.service == Service::kUc ? send_short_on<Service::kUc>(qp, fabric, link)
+                                      : send_short_on<Service::kXrc>(qp, fabric, link);
+}
+
+template <Service kService, typename ShortLink>
+bool Requester::send_short_on(Qp& qp, Fabric& fabric, ShortLink& link) {
   const uint32_t index = next_;
   if (index != begun_ || hold_ != Hold::kNo || index - done_ >= ring_.count) [[unlikely]]
     return false;
   const Work work(ring_, index);
   const uint32_t form =
       work.control & (urocedv_send_wqe_opcode_bits(~0U) | urocedv_send_wqe_fence_bits(1));
+  if ((kService >= Service::kUd && aim_of(work, kService) != aimed_at_) ||
+      (kService == Service::kUd && !link.has_route(qp.route))) {
+    return false;
+  }
+  const auto send_as = [&](uint32_t opcode) {
+    return send_short<kService>(work.as(opcode), qp, fabric, link);
+  };
   if (form == UROCEDV_WQE_SEND) [[likely]]
-    return send_short(work.as(UROCEDV_WQE_SEND), qp, fabric, link);
-  if (form == UROCEDV_WQE_SEND_IMM)
-    return send_short(work.as(UROCEDV_WQE_SEND_IMM), qp, fabric, link);
-  if (form == UROCEDV_WQE_WRITE_IMM)
-    return send_short(work.as(UROCEDV_WQE_WRITE_IMM), qp, fabric, link);
+    return send_as(UROCEDV_WQE_SEND);
+  if (form == UROCEDV_WQE_SEND_IMM) return send_as(UROCEDV_WQE_SEND_IMM);
+  if (form == UROCEDV_WQE_WRITE_IMM) return send_as(UROCEDV_WQE_WRITE_IMM);
   if (form != UROCEDV_WQE_WRITE && form != UROCEDV_WQE_READ) return false;
-  if (is_alone(posted()) && try_shortcut()) return true;
-  return form == UROCEDV_WQE_WRITE && send_short(work.as(UROCEDV_WQE_WRITE), qp, fabric, link);
+  if (kService == Service::kRc && is_alone(posted()) && try_shortcut()) return true;
+  return form == UROCEDV_WQE_WRITE ? send_as(UROCEDV_WQE_WRITE) : send_as(UROCEDV_WQE_READ);
 }
 
-template <typename ShortLink>
+template <Service kService, typename ShortLink>
 bool Requester::send_short(const Work& work, Qp& qp, Fabric& fabric, ShortLink& link) {
-  if (work.length - 1 >= qp.mtu) [[unlikely]]
+  if (!work.suits(kService) || work.length - 1 >= qp.mtu) [[unlikely]]
     return false;
-  std::byte* to = link.open_short(work.traits.operation, work.length);
-  if (to == nullptr || !gather_short(work, qp.pd, fabric.keys, to)) [[unlikely]]
+  const bool is_read = work.traits.operation == Operation::kRead;
+  const uint32_t length = is_read ? 0 : work.length;
+  std::byte* to = link.reserve(work.traits.operation, length);
+  if (to == nullptr ||
+      (is_read ? has_most_unanswered() || find_single(work, qp.pd, fabric.keys) == nullptr
+               : !gather_short(work, qp.pd, fabric.keys, to))) [[unlikely]]
     return false;
-  Packet packet = header(work, Service::kRc);
-  packet.length = work.length;
-  link.close_short(packet);
+  Packet packet = header(work, kService);
+  packet.length = length;
+  link.publish_short(packet);
+  if (is_read) ++unanswered_;
   high_ = next_first_ = ++sent_;
   begun_ = ++next_;
-  if (!is_set()) [[unlikely]]
+  if (!is_reliable(kService)) {
+    retire_short(1);
+  } else if (!is_set()) [[unlikely]] {
     watch();
+  }
   return true;
+}
+
+// Null unless the WQE has one segment, of a region that allows the request.
+inline std::byte* Requester::find_single(const Work& work, Pd pd, const KeyTable& keys) {
+  const uint32_t form =
+      work.control & (urocedv_send_wqe_is_inline_bits(1) | urocedv_send_wqe_segments_bits(~0U));
+  if (form != urocedv_send_wqe_segments_bits(1)) [[unlikely]]
+    return nullptr;
+  const Access access = access_of(*work.body<urocedv_data_seg>(), pd, work.rights());
+  return access.length == work.length ? keys.find_region(access) : nullptr;
 }
 
 inline bool Requester::gather_short(const Work& work, Pd pd, const KeyTable& keys,
                                     std::byte* to) const {
-  const uint32_t form =
-      work.control & (urocedv_send_wqe_is_inline_bits(1) | urocedv_send_wqe_segments_bits(~0U));
-  const std::byte* from = work.body<std::byte>();
-  if (form == urocedv_send_wqe_segments_bits(1)) [[likely]] {
-    const Access access = access_of(*work.body<urocedv_data_seg>(), pd, 0);
-    if (access.length != work.length) return false;
-    from = keys.find_region(access);
-    if (from == nullptr) return false;
-  } else if (form != urocedv_send_wqe_is_inline_bits(1) ||
-             sizeof work.wqe + work.length > ring_.stride) {
-    return gather(work.wqe, work.control, work.length, to);
+  const std::byte* from = find_single(work, pd, keys);
+  if (from == nullptr) [[unlikely]] {
+    if (urocedv_send_wqe_is_inline_of(work.control) == 0)
+      return gather_several(work.segments(), work.length, to);
+    if (sizeof work.wqe + work.length > ring_.stride) return false;
+    from = work.body<std::byte>();
   }
-  return guarded_copy(to, from, work.length);
+  return guarded_copy_unwatched(to, from, work.length);
 }
 
 inline bool Responder::take_short(Qp& qp, Fabric& fabric, const Packet& packet,
                                   const std::byte* payload) {
-  if (packet.source != short_source_ || packet.psn != expected ||
+  if (packet.source != short_source_ || packet.service != qp.service || packet.psn != expected ||
       (packet.flags & (Packet::kOnly | Packet::kInvalidate)) != Packet::kOnly ||
       (packet.length - 1 >= kMinMtu && packet.length - 1 >= std::min(qp.mtu, packet.mtu)))
       [[unlikely]] {

@@ -12,3 +12,4 @@ target_link_libraries(uroce_wire_format PRIVATE PkgConfig::CRC)
 
 add_library(uroce_wire STATIC held_ack.cpp inbox.cpp outbox.cpp page_lender.cpp wire_port.cpp)
 target_link_libraries(uroce_wire PUBLIC uroce_capture uroce_transport)
+uroce_build_as_one(uroce_wire)

@@ -3,8 +3,6 @@
 namespace uroce::device {
 namespace {
 
-// A slower reply would delay the peer's completion by more than a system call is worth.
-constexpr Nanos kPrompt = 40 * kMicrosecond;
 constexpr uint32_t kPattern = 2;
 
 }  // namespace
@@ -32,25 +30,25 @@ void HeldAck::on_sent() {
   bequeathed_ = false;
 }
 
-bool HeldAck::await_reply(Nanos now) {
+bool HeldAck::await_reply(Nanos due) {
   if (!held_) return false;
-  watching_since_ = now;
+  reply_due_ = due;
   if (prompt_replies_ < kPattern) return false;
   bequeath();
   return true;
 }
 
 void HeldAck::on_reply() {
-  if (watching_since_ == kNever) return;
-  const bool prompt = monotonic_now() - watching_since_ < kPrompt;
+  if (reply_due_ == 0) return;
+  const bool prompt = monotonic_now() < reply_due_;
   prompt_replies_ = prompt ? std::min(prompt_replies_ + 1, kPattern) : 0;
-  watching_since_ = kNever;
+  reply_due_ = 0;
 }
 
 void HeldAck::on_no_reply() {
-  if (watching_since_ == kNever) return;
+  if (reply_due_ == 0) return;
   prompt_replies_ = 0;
-  watching_since_ = kNever;
+  reply_due_ = 0;
 }
 
 void HeldAck::bequeath() {

@@ -22,8 +22,10 @@ class HeldAck {
   // The outbox has been emptied.
   void on_sent();
 
-  // The application is about to see what arrived at `now`. True if the ACK should await its reply.
-  bool await_reply(Nanos now);
+  // The application is about to see what has arrived. True if the ACK should await its reply, which
+  // is worth waiting for until `due`.
+  bool await_reply(Nanos due);
+  bool is_awaiting(Nanos now) const { return held_ && bequeathed_ && now < reply_due_; }
   // What the application did next.
   void on_reply();
   void on_no_reply();
@@ -38,7 +40,7 @@ class HeldAck {
   Route route_;
   Slot slot_{};
   Packet ack_;
-  Nanos watching_since_ = kNever;
+  Nanos reply_due_ = 0;          // 0 if none is expected
   uint32_t prompt_replies_ = 0;  // in a row
 };
 

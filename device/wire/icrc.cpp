@@ -10,7 +10,6 @@
 
 #include <array>
 
-#include "common/endian.h"
 #include "device/wire/codec.h"
 #include "device/wire/ip_headers.h"
 
@@ -103,18 +102,15 @@ void Icrc::seal(std::span<std::byte> datagram, uint16_t identification) {
   std::memcpy(datagram.last(kIcrcSize).data(), &icrc, kIcrcSize);
 }
 
-std::optional<uint16_t> Icrc::verify(std::span<const std::byte> datagram, uint16_t likely) {
-  Le32 icrc;
-  std::memcpy(&icrc, datagram.last(kIcrcSize).data(), kIcrcSize);
-  const uint32_t crc = compute(datagram, likely);
-  if (crc == icrc.get()) [[likely]] {
-    return likely;
-  }
+// `crc` is what the ICRC would be if the identification were `likely`.
+std::optional<uint16_t> Icrc::search(std::span<const std::byte> datagram, uint32_t crc,
+                                     uint16_t likely) const {
+  const uint32_t icrc = stored(datagram);
   const size_t covered = datagram.size() - kIcrcSize;
-  const auto found = explain(crc ^ icrc.get(), covered, likely);
+  const auto found = explain(crc ^ icrc, covered, likely);
   if (found || datagram[0] != kRcFlush || covered != kFlushHeaders) return found;
   // rxe takes a flush's headers for its payload too, and so covers them twice.
-  return explain(crc32(crc, datagram.data(), covered) ^ icrc.get(), 2 * covered, likely);
+  return explain(crc32(crc, datagram.data(), covered) ^ icrc, 2 * covered, likely);
 }
 
 std::optional<uint16_t> Icrc::explain(uint32_t difference, size_t covered, uint16_t likely) const {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "common/endian.h"
 #include "common/gid.h"
 #include "common/numbers.h"
 
@@ -37,10 +38,22 @@ class Icrc {
 
   // A UDP socket hides the identification, so this finds the one that makes the ICRC right, if
   // any. It is quickest if that is `likely`. IPv6 has none, and gets `likely` back.
-  std::optional<uint16_t> verify(std::span<const std::byte> datagram, uint16_t likely);
+  std::optional<uint16_t> verify(std::span<const std::byte> datagram, uint16_t likely) {
+    const uint32_t crc = compute(datagram, likely);
+    if (crc == stored(datagram)) [[likely]]
+      return likely;
+    return search(datagram, crc, likely);
+  }
 
  private:
+  static uint32_t stored(std::span<const std::byte> datagram) {
+    Le32 icrc;
+    std::memcpy(&icrc, datagram.last(kIcrcSize).data(), kIcrcSize);
+    return icrc.get();
+  }
   uint32_t compute(std::span<const std::byte> datagram, uint16_t identification);
+  std::optional<uint16_t> search(std::span<const std::byte> datagram, uint32_t crc,
+                                 uint16_t likely) const;
   // The identification that accounts for a difference in the CRC after `covered` bytes.
   std::optional<uint16_t> explain(uint32_t difference, size_t covered, uint16_t likely) const;
 

@@ -23,8 +23,6 @@ Sent Outbox::add(const Route& route, Slot slot, const Packet& packet, Buffers& p
     if (batch->packets == 0) --count_;
     return Sent::kFault;
   }
-  icrc_.follow({route.source, route.destination});
-  icrc_.seal({to, size}, static_cast<uint16_t>(batch->packets));
   if (batch->window != window) batch->window = batch->packets == 0 ? window : nullptr;
   ++batch->packets;
   batch->size += size;
@@ -43,7 +41,15 @@ Outbox::Batch* Outbox::batch_for(const Route& route, Slot slot, uint32_t size) {
   return &(batches_[count_++] = {route, slot, used_, 0, size, 0});
 }
 
+// A CRC ends in a long chain of steps, which overlaps the next one only if they run back to back.
+void Outbox::seal(const Batch& batch) {
+  icrc_.follow({batch.route.source, batch.route.destination});
+  for (uint16_t index = 0; index < batch.packets; ++index)
+    icrc_.seal(packet_of(batch, index), index);
+}
+
 bool Outbox::send() {
+  for (uint32_t index = done_; index < count_; ++index) seal(batches_[index]);
   while (done_ < count_) {
     const int sent = submit();
     if (sent < 0 && errno == EAGAIN) return false;

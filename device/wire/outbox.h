@@ -58,6 +58,7 @@ class Outbox {
   Batch* batch_for(const Route& route, Slot slot, uint32_t size);
   std::span<std::byte> bytes_of(const Batch& batch) const;
   std::span<std::byte> packet_of(const Batch& batch, uint32_t index) const;
+  void seal(const Batch& batch);
   int submit();
   void on_sent(const Batch& batch);
   void on_refused(const Batch& batch, int error);

@@ -50,7 +50,7 @@ bool PageLender::send(int socket, const Route& route, std::span<const std::byte>
   if (broken_ || !window->is_steady() || (!pipe_writer_ && !open())) return false;
   std::byte* pages = pages_ + size_t{next_} * kLoanSize;
   settle();
-  if (!reclaim(loans_[next_], pages)) return false;
+  if (!reclaim(loans_[next_])) return false;
   copy_past_cache(pages, bytes);
 
   // Neither call goes through libc, whose wrappers are cancellation points.
@@ -74,16 +74,12 @@ bool PageLender::open() {
   broken_ = !kernel_takes_pages();
   if (broken_) return false;
   try {
-    // A huge page has one count of references, where small ones have sixteen for each loan.
-    constexpr size_t kHugePage = 2 << 20;
-    constexpr size_t kSize = 2 * kHugePage;
-    static_assert(size_t{kLoans} * kLoanSize <= kSize);
-    mapping_ = Mapping::anonymous(kSize + kHugePage);
+    mapping_ = Mapping::anonymous(2 * kHugePage);
     mapping_.keep_from_children();
     void* start = mapping_.as();
     size_t room = mapping_.size();
-    pages_ = static_cast<std::byte*>(std::align(kHugePage, kSize, start, room));
-    madvise(pages_, kSize, MADV_HUGEPAGE);
+    pages_ = static_cast<std::byte*>(std::align(kHugePage, kHugePage, start, room));
+    madvise(pages_, kHugePage, MADV_HUGEPAGE);
     int ends[2];
     checked(pipe2(ends, O_CLOEXEC | O_NONBLOCK), "make a pipe");
     pipe_reader_.reset(ends[0]);
@@ -105,13 +101,14 @@ void PageLender::settle() {
   }
 }
 
-bool PageLender::reclaim(Loan& loan, std::byte* pages) {
+bool PageLender::reclaim(const Loan& loan) {
   if (!loan.window) return true;
   if (loan.window->setbacks() == loan.setbacks) return loan.window->in_flight() == 0;
   // Its packets may still lie in a queue, so the kernel keeps these pages and we get new ones.
-  loan.window.reset();
-  broken_ = madvise(pages, kLoanSize, MADV_DONTNEED) != 0;
-  madvise(pages, kLoanSize, MADV_POPULATE_WRITE);  // only quicker than a fault on each page
+  // All of them: to drop a part would split the huge page for good.
+  loans_ = {};
+  broken_ = madvise(pages_, kHugePage, MADV_DONTNEED) != 0;
+  madvise(pages_, kHugePage, MADV_POPULATE_WRITE);  // only quicker than a fault on each page
   return !broken_;
 }
 

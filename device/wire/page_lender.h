@@ -29,7 +29,9 @@ class PageLender {
   }
 
  private:
-  static constexpr uint32_t kLoans = 40;  // more than twice the largest window
+  // One huge page has one count of references, where small ones have sixteen for each loan.
+  static constexpr size_t kHugePage = 2 << 20;
+  static constexpr uint32_t kLoans = kHugePage / kLoanSize;  // twice the largest window
 
   struct Loan {
     std::shared_ptr<const Window> window;
@@ -39,7 +41,7 @@ class PageLender {
 
   bool open();
   void settle();
-  bool reclaim(Loan& loan, std::byte* pages);
+  bool reclaim(const Loan& loan);
 
   Fd pipe_reader_;
   Fd pipe_writer_;

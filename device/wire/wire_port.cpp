@@ -10,6 +10,11 @@ constexpr uint32_t kMaxWindow = 1 << 20;  // more only pushes the bytes in fligh
 constexpr uint32_t kSmall = 8 << 10;
 constexpr uint32_t kSeveral = 3;
 constexpr size_t kIdleLinks = 256;
+// A slower reply would delay the peer's completion by more than a system call is worth.
+constexpr Nanos kPrompt = 40 * kMicrosecond;
+// In a ping-pong of writes more is at stake. A peer that has its ACK stops polling, and then its
+// progress thread must wake for the reply.
+constexpr Nanos kPromptWrite = 150 * kMicrosecond;
 
 uint32_t prepare(int socket, bool capturing) {
   configure_socket(socket);
@@ -93,12 +98,7 @@ bool WirePort::may_wait(WireLink& link, const Packet& run) {
   return link.streak == kSeveral && run.has(Packet::kOnly) && run.length <= kSmall;
 }
 
-bool WirePort::receive(Sink& sink, Nanos now) {
-  received_at_ = now;
-  return inbox_.receive(sink);
-}
-
-void WirePort::flush(Flush reason) {
+void WirePort::flush(Flush reason, Nanos now) {
   switch (reason) {
     case Flush::kPosted:
       // After a posted receive, an ACK goes on waiting for the reply.
@@ -107,8 +107,14 @@ void WirePort::flush(Flush reason) {
       ack_.on_reply();
       break;
     case Flush::kReceived:
-      if (!outbox_.empty() || !ack_.await_reply(received_at_)) send_all();
+    case Flush::kWritten:
+      if (!outbox_.empty() ||
+          !ack_.await_reply(now + (reason == Flush::kWritten ? kPromptWrite : kPrompt)))
+        send_all();
       break;
+    case Flush::kOverdue:
+      if (outbox_.empty() && (!ack_.held() || ack_.is_awaiting(now))) break;
+      [[fallthrough]];
     case Flush::kAll:
       ack_.on_no_reply();
       send_all();

@@ -37,14 +37,17 @@ class WirePort {
   std::shared_ptr<Link> link(const Route& route, Qpn number);
 
   // Delivers one batch of packets, whichever slot they are for. True if there were any.
-  bool receive(Sink& sink, Nanos now);
+  bool receive(Sink& sink) { return inbox_.receive(sink); }
 
   enum class Flush : uint8_t {
     kPosted,    // the application has posted; a small request may wait for company
     kReceived,  // the application is about to get completions; an ACK may wait for its reply
+    kWritten,   // the same, but it is about to find a write in its memory
+    kOverdue,   // all but an ACK that is still waiting so
     kAll,
   };
-  void flush(Flush reason);
+  void flush(Flush reason, Nanos now);
+  bool awaits_reply(Nanos now) const { return ack_.is_awaiting(now); }
   // Whether packets are waiting for a flush, or for receive() to offer them again.
   bool has_backlog() const;
 
@@ -67,7 +70,6 @@ class WirePort {
   Inbox inbox_;
   Outbox outbox_;
   HeldAck ack_;
-  Nanos received_at_ = 0;
   bool urgent_ = false;  // the outbox holds a packet that may not wait for company
   std::map<std::pair<Gid, Slot>, std::shared_ptr<WireLink>> links_;
   size_t prune_at_ = 0;

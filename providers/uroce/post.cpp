@@ -11,15 +11,16 @@ int write_data(WqeWriter& writer, const ibv_send_wr& wr, int entries) {
                                                 : writer.set_gather(wr.sg_list, entries);
 }
 
+int write_address(WqeWriter& writer, ibv_qp_type type, const ibv_send_wr& wr) {
+  if (type == IBV_QPT_XRC_SEND) writer.set_srq_number(wr.qp_type.xrc.remote_srqn);
+  const auto& ud = wr.wr.ud;
+  return type == IBV_QPT_UD ? writer.set_datagram(ud.ah, ud.remote_qpn, ud.remote_qkey) : 0;
+}
+
 int write_request(WqeWriter& writer, ibv_qp_type type, const ibv_send_wr& wr) {
   if (const int error = writer.begin(wr.opcode, wr.send_flags, wr.wr_id)) [[unlikely]]
     return error;
-  if (type == IBV_QPT_UD) {
-    const auto& ud = wr.wr.ud;
-    if (const int error = writer.set_datagram(ud.ah, ud.remote_qpn, ud.remote_qkey)) return error;
-  } else if (type == IBV_QPT_XRC_SEND) {
-    writer.set_srq_number(wr.qp_type.xrc.remote_srqn);
-  }
+  if (const int error = write_address(writer, type, wr)) return error;
   const auto& atomic = wr.wr.atomic;
   switch (wr.opcode) {
     case IBV_WR_SEND: break;
@@ -91,6 +92,8 @@ bool try_post_one(Qp& qp, const ibv_send_wr& wr) {
     SendCursor cursor;
     WqeWriter writer(nullptr, qp, cursor);
     if (writer.start() != 0 || writer.begin(kOpcode, wr.send_flags, wr.wr_id) != 0) return false;
+    if (qp.qp_type > IBV_QPT_UC && write_address(writer, qp.qp_type, wr) != 0) [[unlikely]]
+      return false;
     if (kOpcode != IBV_WR_SEND) writer.set_remote(wr.wr.rdma.rkey, wr.wr.rdma.remote_addr);
     if (write_data(writer, wr, 1) != 0) return false;
     writer.post_some<false>(cursor.next);
@@ -100,8 +103,7 @@ bool try_post_one(Qp& qp, const ibv_send_wr& wr) {
 
 [[gnu::flatten]] int post_send(ibv_qp* handle, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   Qp& qp = *static_cast<Qp*>(handle);
-  if (wr != nullptr && wr->next == nullptr && wr->num_sge == 1 && qp.qp_type <= IBV_QPT_UC)
-      [[likely]] {
+  if (wr != nullptr && wr->next == nullptr && wr->num_sge == 1) [[likely]] {
     if (wr->opcode == IBV_WR_SEND ? try_post_one<IBV_WR_SEND>(qp, *wr)
         : wr->opcode == IBV_WR_RDMA_WRITE
             ? try_post_one<IBV_WR_RDMA_WRITE>(qp, *wr)

@@ -97,8 +97,9 @@ bool Model::is_excused(const Record& record, Status status) const {
     case UROCEDV_CQE_RNR_RETRY_EXC_ERR:
       return record.consumes_receive() && settings_.rnr_retries != 7;
     case UROCEDV_CQE_RETRY_EXC_ERR:
+      // The specification allows up to four timeouts for one to be noticed.
       return network_.now - record.posted_at >= (settings_.retries + 1) * timeout &&
-             (to_.is_down() || network_.now < network_.troubled_until + 2 * timeout);
+             (to_.is_down() || network_.now < network_.troubled_until + 3 * timeout);
     case UROCEDV_CQE_WR_FLUSH_ERR:
       return from_.was_stopped || from_.events.has(IBV_EVENT_QP_ACCESS_ERR);
     default: return false;

@@ -80,7 +80,7 @@ RingPath::RingPath(const Nanos& now, Weather weather, uint32_t side, bool uses_a
       uses_ack_packets_(uses_ack_packets),
       producer_(ring, uses_ack_packets),
       consumer_(ring, counters_, false) {
-  is_local = true;
+  is_local = is_ring = true;
   producer_.set_span(kSpan);
 }
 
@@ -103,14 +103,14 @@ bool RingPath::send_short(Qp& qp) {
   return !uses_ack_packets_ && qp.requester.send_short(qp, qp.fabric, *this);
 }
 
-std::byte* RingPath::open_short(Operation operation, uint32_t length) {
-  return producer_.open_short(operation, length);
+std::byte* RingPath::reserve(Operation operation, uint32_t length) {
+  return producer_.reserve(operation, length);
 }
 
-void RingPath::close_short(const Packet& packet) {
+void RingPath::publish_short(const Packet& packet) {
   if (fate_of(packet).is_lost) return;
   if (!consumer_.has_frame()) polled_at_ = now_ + kLatency;
-  producer_.close_short(packet);
+  producer_.publish_short(packet);
 }
 
 void RingPath::deliver(Node& sink) {

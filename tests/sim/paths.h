@@ -70,8 +70,9 @@ class RingPath final : public Path {
 
   Sent transmit(const Route& route, Packet& run, Buffers payload) override;
   bool send_short(Qp& qp) override;
-  std::byte* open_short(Operation operation, uint32_t length);
-  void close_short(const Packet& packet);
+  std::byte* reserve(Operation operation, uint32_t length);
+  bool has_route(const Route& route) const { return producer_.has_route(route); }
+  void publish_short(const Packet& packet);
   void recall(Qpn source) override { producer_.recall(source); }
   bool peer_is_behind(Qpn source) override { return producer_.holds_frame_of(source); }
   Nanos arrives_at() const override { return consumer_.has_frame() ? polled_at_ : kNever; }

@@ -43,7 +43,7 @@ struct End final : Sink {
   // Takes one batch, once there is one.
   void receive() {
     pollfd readable{port.fd(), POLLIN, 0};
-    while (!port.receive(*this, now)) {
+    while (!port.receive(*this)) {
       if (poll(&readable, 1, 30000) != 1) fail(ETIMEDOUT, "nothing arrived");
     }
   }
@@ -51,9 +51,10 @@ struct End final : Sink {
     while (packets.size() < count) receive();
   }
 
+  void flush(WirePort::Flush reason) { port.flush(reason, now); }
   void post(const Packet& run) {
     ASSERT_EQ(transmit_pattern(*link, route, run), Sent::kYes);
-    port.flush(kPosted);
+    flush(kPosted);
   }
   void acknowledge(uint32_t psn, Qpn number = kSomeQpn) {
     Packet ack{Service::kRc, Operation::kAcknowledge, Packet::kOnly, syndrome::kAck, number,
@@ -66,7 +67,7 @@ struct End final : Sink {
   PartingWord word{};
   WirePort port;
   std::shared_ptr<Link> link = port.link(route, kSomeQpn);
-  Nanos now = kNever - 1;  // so that every reply is prompt, however loaded the machine
+  Nanos now = kNever - kSecond;  // so that every reply is prompt, however loaded the machine
   size_t wait_at = SIZE_MAX;
   std::vector<Packet> packets;
   Bytes payload;
@@ -80,7 +81,7 @@ class WirePortTest : public testing::Test {
     a.post(send_run(0, 8));
     b.receive();
     b.acknowledge(5);
-    b.port.flush(kReceived);
+    b.flush(kReceived);
   }
   void play_ping_pong() {
     for (int round = 0; round < 4; ++round) {
@@ -113,7 +114,7 @@ TEST_F(WirePortTest, OffersAWaitingPacketAgainAndCountsItOnce) {
   a.post(send_run(0, 4096));
   b.wait_at = 2;
   b.receive_until(2);
-  EXPECT_FALSE(b.port.receive(b, 0));
+  EXPECT_FALSE(b.port.receive(b));
   EXPECT_TRUE(b.port.has_backlog());
   b.wait_at = SIZE_MAX;
   b.receive_until(4);
@@ -127,7 +128,7 @@ TEST_F(WirePortTest, SmallRequestsWaitOnlyBehindSeveralInFlight) {
   a.link->window->charge(1000);
   for (uint32_t psn = 10; psn < 20; ++psn) a.post(send_run(psn, 8));
   EXPECT_TRUE(a.port.has_backlog() || !kSegmentation);
-  a.port.flush(kAll);
+  a.flush(kAll);
   b.receive_until(20);
   EXPECT_EQ(b.packets.back().psn, Psn(19));
 }
@@ -136,7 +137,7 @@ TEST_F(WirePortTest, NeverCoalescesPacketsForDifferentSlots) {
   const auto other = a.port.link(a.route, Qpn{raw(kSomeQpn) + kQpsPerSlot});
   transmit_pattern(*a.link, a.route, send_run(0, 8));
   transmit_pattern(*other, a.route, send_run(1, 8));
-  a.port.flush(kAll);
+  a.flush(kAll);
   std::byte datagram[100];
   EXPECT_EQ(recv(b.port.fd(), datagram, sizeof datagram, 0), 24);
 }
@@ -145,7 +146,7 @@ TEST_F(WirePortTest, AnAckReplacesOnlyItsOwnQpsEarlierOne) {
   b.acknowledge(1);
   b.acknowledge(2);
   b.acknowledge(3, Qpn{raw(kSomeQpn) + 1});
-  b.port.flush(kReceived);
+  b.flush(kReceived);
   a.receive_until(2);
   EXPECT_EQ(a.packets[0].psn, Psn(2));
   EXPECT_EQ(a.packets[1].psn, Psn(3));
@@ -170,7 +171,7 @@ TEST_F(WirePortTest, InAPingPongTheAckWaitsForTheReplyAndWouldSurviveAnExit) {
 TEST_F(WirePortTest, TheAckStopsWaitingOnceAReplyIsMissingOrSlow) {
   play_ping_pong();
   ping();
-  b.port.flush(kAll);
+  b.flush(kAll);
   ping();
   EXPECT_FALSE(b.port.has_backlog());
 
@@ -178,6 +179,18 @@ TEST_F(WirePortTest, TheAckStopsWaitingOnceAReplyIsMissingOrSlow) {
   play_ping_pong();
   ping();
   EXPECT_FALSE(b.port.has_backlog());
+}
+
+TEST_F(WirePortTest, TheProgressThreadLeavesAnAckWaitingUntilItsReplyIsLate) {
+  play_ping_pong();
+  ping();
+  b.flush(kOverdue);
+  EXPECT_TRUE(b.port.awaits_reply(b.now));
+  b.now += kMillisecond;
+  b.flush(kOverdue);
+  EXPECT_FALSE(b.port.has_backlog());
+  a.receive_until(1);
+  EXPECT_EQ(a.packets[0].psn, Psn(5));
 }
 
 TEST_F(WirePortTest, PacketsInAQueueKeepTheirBytesAfterTheSenderGivesUpOnThem) {

@@ -107,6 +107,53 @@ TEST_F(Busy, SendFromPastTheEnd) {
   if (responder_turn()) EXPECT_TRUE(qp.recv_cq.is_empty());
 }
 
+TEST_F(Busy, GatherListWithABadKeyInTheMiddle) {
+  const Qp qp = warm_up(sink.whole());
+  Work work{IBV_WR_SEND, {source.part(0, 5), source.part(5, 20), source.part(25, 9)}};
+  work.local[1].lkey ^= 1;
+  if (settings.requester) qp.run(work, IBV_WC_LOC_PROT_ERR);
+  if (responder_turn()) EXPECT_TRUE(qp.recv_cq.is_empty() && sink.is_blank());
+}
+
+TEST_F(Busy, ReadsOfEachShortLengthInOneLongList) {
+  const Qp qp = warm_up(sink.whole(), {.rd_atomic = 2});
+  std::vector<Work> reads;
+  size_t total = 0;
+  for (size_t length = 1; length <= 44; total += length++)
+    reads.push_back({IBV_WR_RDMA_READ, {sink.part(total, length)}, source.remote(total), length});
+  if (settings.requester) {
+    ok(qp.try_post(reads));
+    for (const Work& read : reads) qp.send_cq.expect(read.id);
+    EXPECT_TRUE(sink.holds_only(0, total));
+  }
+  expect_statuses(qp, {IBV_WR_SEND}, IBV_WC_SUCCESS, IBV_WC_SUCCESS);
+}
+
+TEST_F(Busy, ReadIntoMemoryThatIsNotWritable) {
+  const Buffer& fixed = make_sink(kKiB, 0);
+  const Qp qp = warm_up(sink.whole());
+  if (settings.requester)
+    qp.run({IBV_WR_RDMA_READ, {fixed.part(0, 8)}, source.remote()}, IBV_WC_LOC_PROT_ERR);
+  EXPECT_TRUE(fixed.is_blank());
+}
+
+// Each end watches its memory and polls only for its own write, so on the wire the ACKs come to
+// wait for the replies. The last write gets none.
+TEST_F(Busy, PingPongOfWritesThatEndsUnanswered) {
+  constexpr uint64_t kRounds = 300;
+  const Qp qp = connect();
+  for (uint64_t round = 1; round <= kRounds; ++round) {
+    const auto has_come = [&] { return sink.word(0) == round; };
+    if (!settings.requester) await(has_come);
+    if (!settings.requester && round == kRounds) break;
+    scratch.word(0) = round;
+    qp.run({IBV_WR_RDMA_WRITE, {scratch.part(0, 8)}, sink.remote()});
+    if (settings.requester && round < kRounds) await(has_come);
+  }
+  meet();
+  EXPECT_EQ(sink.word(0), settings.requester ? kRounds - 1 : kRounds);
+}
+
 TEST_F(Busy, NothingLandsOnceTheQpIsInError) {
   const Qp qp = warm_up(sink.whole(), {.timeout = 14, .retries = 7});
   if (responder_turn()) qp.move_to(IBV_QPS_ERR);

@@ -160,6 +160,15 @@ TEST_F(LongStream, LastByteOfAWriteLandsLast) {
   }
 }
 
+// A completion's ID is its QP's index.
+void expect_two_completions_of_each(const Cq& cq, const std::vector<Qp>& qps) {
+  for (size_t i = 0; i < 2 * qps.size(); ++i) {
+    const ibv_wc wc = cq.next();
+    ASSERT_EQ(wc.status, IBV_WC_SUCCESS);
+    EXPECT_EQ(wc.qp_num, qps.at(wc.wr_id).verbs->qp_num);
+  }
+}
+
 TEST_F(LongStream, OverManyQpsAtOnce) {
   const Cq cq = make_cq(1024);
   std::vector<Qp> qps(200);
@@ -170,12 +179,31 @@ TEST_F(LongStream, OverManyQpsAtOnce) {
   meet();
   for (size_t i = 0; i < qps.size(); ++i)
     qps[i].post({IBV_WR_SEND, {source.part(i * 20000, 20000)}, {}, i});
-  for (size_t i = 0; i < 2 * qps.size(); ++i) {
-    const ibv_wc wc = cq.next();
-    ASSERT_EQ(wc.status, IBV_WC_SUCCESS);
-    EXPECT_EQ(wc.qp_num, qps.at(wc.wr_id).verbs->qp_num);
-  }
+  expect_two_completions_of_each(cq, qps);
   EXPECT_TRUE(sink.holds(0, sink.size));
+}
+
+// Enough QPs for uroce to forecast the next. Between rounds, a third of them are made anew.
+TEST_F(LongStream, RoundAndRoundQpsThatComeAndGo) {
+  const Cq cq = make_cq(1024);
+  std::vector<Qp> qps(330);
+  const Buffer& source = make_source(qps.size() * 8);
+  Buffer& sink = make_sink(source.size);
+  for (size_t round = 0; round < 9; ++round) {
+    for (size_t i = 0; i < qps.size(); ++i) {
+      const bool is_renewed = round % 3 == 2 && i % 3 == round / 3;
+      if (is_renewed) ok(destroy(qps[i].verbs));
+      if (is_renewed || round == 0) qps[i] = connect({.depth = 2, .send_cq = cq, .recv_cq = cq});
+      qps[i].receive(i, {sink.part(i * 8, 8)});
+    }
+    meet();
+    for (size_t i = 0; i < qps.size(); ++i)
+      qps[i].post({IBV_WR_SEND, {source.part(i * 8, 8)}, {}, i});
+    expect_two_completions_of_each(cq, qps);
+    EXPECT_TRUE(sink.holds(0, sink.size));
+    sink.clear();
+    meet();
+  }
 }
 
 TEST_F(LongStream, OnTwoThreadsWithTheirOwnDomains) {

@@ -62,6 +62,7 @@ TEST_F(Uc, ForbiddenWriteIsDropped) {
 class Ud : public VerbsTest {
  protected:
   static constexpr size_t kGrh = sizeof(ibv_grh);
+  static constexpr size_t kOverhead = 8 + 12 + 8 + 4;  // UDP, BTH, DETH and ICRC
 
   Work datagram(size_t size) const {
     return {.local = {source.part(0, size)}, .ah = ah, .target = qp.other_qpn, .qkey = kQkey};
@@ -118,7 +119,7 @@ TEST_F(Ud, GrhHoldsTheIpHeader) {
   if (requester_turn()) qp.run(datagram(8));
   if (!responder_turn()) return;
   qp.recv_cq.expect(1);
-  constexpr size_t kUdpLength = 8 + 12 + 8 + 8 + 4;  // UDP, BTH, DETH, payload, ICRC
+  constexpr size_t kUdpLength = kOverhead + 8;
   if (is_ipv4()) {
     const auto* ip = reinterpret_cast<const iphdr*>(sink.data + 20);
     EXPECT_EQ(sink.data[20], 0x45);
@@ -133,6 +134,43 @@ TEST_F(Ud, GrhHoldsTheIpHeader) {
     EXPECT_EQ(std::memcmp(grh->sgid.raw, other_gid.raw, 16), 0);
     EXPECT_EQ(std::memcmp(grh->dgid.raw, gid.raw, 16), 0);
   }
+}
+
+// Two QPs take turns, so their datagrams share a ring and differ in their route.
+TEST_F(Ud, EachDatagramHasItsOwnLengthAndTrafficClass) {
+  const Qp second = connect({.type = IBV_QPT_UD});
+  ibv_ah_attr marked = route_to(other_gid);
+  marked.grh.traffic_class = 0x68;
+  ibv_ah* second_ah = own(ibv_create_ah(pd, &marked), ibv_destroy_ah);
+  for (size_t turn = 0; turn < 12; ++turn) {
+    const bool is_marked = turn % 3 == 2;
+    const size_t size = 8 + turn / 4 * 4;
+    Work work = datagram(size);
+    if (is_marked) work.ah = second_ah;
+    if (responder_turn()) qp.receive(1, {sink.whole()});
+    if (requester_turn()) (is_marked ? second : qp).run(work);
+    if (!responder_turn()) continue;
+    qp.recv_cq.expect(1);
+    const auto* ip = reinterpret_cast<const iphdr*>(sink.data + 20);
+    const auto* grh = reinterpret_cast<const ibv_grh*>(sink.data);
+    EXPECT_EQ(is_ipv4() ? ntohs(ip->tot_len) - 20U : ntohs(grh->paylen), kOverhead + size);
+    EXPECT_EQ(is_ipv4() ? ip->tos : ntohl(grh->version_tclass_flow) >> 20 & 0xff,
+              is_marked ? 0x68U : 0U)
+        << turn;
+  }
+}
+
+TEST_F(Ud, DestinationMayChangeWithEachDatagram) {
+  for (const uint64_t id : {1, 2, 3}) qp.receive(id, {sink.whole()});
+  Work to_self = datagram(9);
+  to_self.ah = make_ah(gid);
+  to_self.target = qp.verbs->qp_num;
+  if (requester_turn()) {
+    for (const Work& work : {datagram(8), datagram(8), to_self, to_self, datagram(8), to_self})
+      qp.run(work);
+  }
+  for (const uint64_t id : {1, 2, 3})
+    EXPECT_EQ(qp.recv_cq.expect(id).byte_len, kGrh + (settings.requester ? 9 : 8));
 }
 
 TEST_F(Ud, ReplyByAnAddressFromTheCompletion) {
