@@ -22,6 +22,7 @@ double rate_all_to_all(uint32_t processes);
 
 // Millions of requests a second, to a passive target: features.cpp.
 double write_plain(uint32_t size);
+double read_plain(uint32_t size);
 double write_timestamped(uint32_t size);
 double write_to_window(uint32_t size);
 double write_on_demand(uint32_t size);
@@ -33,6 +34,10 @@ double flush_range(uint32_t size);
 double bind_and_invalidate(uint32_t size);
 double bind_and_send(uint32_t invalidates);
 double datagrams(uint32_t is_multicast);
+
+// Microseconds one way, each end waiting for an event: events.cpp.
+double latency_by_poll(uint32_t size);
+double latency_by_epoll(uint32_t size);
 
 // Microseconds, on memory from urocedv_alloc_buf: costs.cpp.
 double mapped_write_latency(uint32_t size);

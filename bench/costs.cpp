@@ -25,10 +25,9 @@ double time_each(uint32_t count, Call call) {
 void one_sided(const Endpoint& own, const Card& peer, ibv_wr_opcode opcode, uint32_t size) {
   ibv_sge sge{reinterpret_cast<uintptr_t>(own.buffer) + Endpoint::kBufferSize / 2, size,
               own.mr->lkey};
-  ibv_send_wr wr{.sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
+  ibv_send_wr wr{.sg_list = &sge, .num_sge = 1, .opcode = opcode};
   wr.wr.rdma = {peer.address, peer.rkey};
-  ibv_send_wr* bad = nullptr;
-  require(ibv_post_send(own.qps[0], &wr, &bad) == 0, "ibv_post_send");
+  own.post(wr);
   ibv_wc completions[32];
   while (own.poll(completions) == 0) continue;
 }

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -54,6 +55,8 @@ Endpoint::Endpoint(const Shape& shape)
     : context(open_device()), pd(made(ibv_alloc_pd(context), "ibv_alloc_pd")) {
   require(ibv_query_gid(context, 1, 0, &gid) == 0, "ibv_query_gid");
   ibv_cq_init_attr_ex cq_attr{.cqe = std::min(2 * shape.qps * shape.depth, 4096U)};
+  if (shape.has_channel)
+    cq_attr.channel = made(ibv_create_comp_channel(context), "ibv_create_comp_channel");
   if (shape.timestamps) cq_attr.wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
   cq_ex = made(ibv_create_cq_ex(context, &cq_attr), "ibv_create_cq_ex");
   cq = ibv_cq_ex_to_cq(cq_ex);
@@ -116,6 +119,12 @@ int Endpoint::poll(ibv_wc* completions) const {
       require(false, ibv_wc_status_str(completions[i].status));
   }
   return count;
+}
+
+ptrdiff_t Endpoint::poll_receives() const {
+  ibv_wc completions[32];
+  return std::count_if(completions, completions + poll(completions),
+                       [](const ibv_wc& done) { return done.opcode == IBV_WC_RECV; });
 }
 
 struct Team::Shared {

@@ -24,6 +24,7 @@ struct Shape {
   uint32_t depth = 128;  // of each queue
   bool mappable = false;
   bool timestamps = false;
+  bool has_channel = false;
   ibv_qp_type type = IBV_QPT_RC;
 };
 
@@ -35,9 +36,17 @@ struct Endpoint {
   explicit Endpoint(const Shape& shape);
   Card card(size_t qp) const;
   void connect(size_t qp, const Card& peer) const;
+  // Posts it, signalled, to the first QP.
+  void post(ibv_send_wr& wr) const {
+    ibv_send_wr* bad = nullptr;
+    wr.send_flags |= IBV_SEND_SIGNALED;
+    require(ibv_post_send(qps[0], &wr, &bad) == 0, "ibv_post_send");
+  }
   void post_receive(uint32_t qp, uint32_t length) const;
   // Takes up to 32 completions, and requires them all to be good.
   int poll(ibv_wc* completions) const;
+  // The same, counting only the receives.
+  ptrdiff_t poll_receives() const;
 
   ibv_context* context;
   ibv_pd* pd;

@@ -1,8 +1,6 @@
 // Streams that each use one further feature, to set beside a stream of plain writes or sends.
 #include <infiniband/urocedv.h>
 
-#include <algorithm>
-
 #include "bench/cases.h"
 #include "bench/endpoint.h"
 
@@ -13,12 +11,6 @@ constexpr uint32_t kRequests = 1 << 19;
 constexpr uint32_t kDepth = 128;
 constexpr unsigned kWritable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
 constexpr unsigned kFlushGlobal = 1 << 8;  // rdma-core 44 has no name for it
-
-void post(ibv_qp* qp, ibv_send_wr& wr) {
-  ibv_send_wr* bad = nullptr;
-  wr.send_flags |= IBV_SEND_SIGNALED;
-  require(ibv_post_send(qp, &wr, &bad) == 0, "ibv_post_send");
-}
 
 // Millions a second. Each call of `start` posts work that makes one completion.
 template <typename Start, typename Poll>
@@ -34,12 +26,6 @@ template <typename Start>
 double rate_of(const Endpoint& own, Start start) {
   ibv_wc completions[32];
   return rate_of(start, [&] { return own.poll(completions); });
-}
-
-ptrdiff_t poll_receives(const Endpoint& own) {
-  ibv_wc completions[32];
-  return std::count_if(completions, completions + own.poll(completions),
-                       [](const ibv_wc& done) { return done.opcode == IBV_WC_RECV; });
 }
 
 // `expose` makes the passive target's memory, and `measure` runs at the other end.
@@ -71,7 +57,7 @@ double write_rate(uint32_t size, const Shape& shape, Expose expose, Adjust adjus
     ibv_send_wr wr{.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
     wr.wr.rdma = {peer.address, peer.rkey};
     adjust(own, wr);
-    return rate_of(own, [&] { post(own.qps[0], wr); });
+    return rate_of(own, [&] { own.post(wr); });
   });
 }
 
@@ -95,12 +81,16 @@ ibv_send_wr binding(const Endpoint& own) {
 }  // namespace
 
 double write_plain(uint32_t size) { return write_rate(size, plain); }
+double read_plain(uint32_t size) {
+  return write_rate(size, {}, plain,
+                    [](const Endpoint&, ibv_send_wr& wr) { wr.opcode = IBV_WR_RDMA_READ; });
+}
 double write_timestamped(uint32_t size) { return write_rate(size, plain, {.timestamps = true}); }
 
 double write_to_window(uint32_t size) {
   return write_rate(size, [](const Endpoint& own) {
     ibv_send_wr wr = binding(own);
-    post(own.qps[0], wr);
+    own.post(wr);
     return Card{0, wr.bind_mw.rkey, own.card(0).address};
   });
 }
@@ -171,14 +161,13 @@ double bind_and_invalidate(uint32_t /*size*/) {
     ibv_send_wr bind = binding(own);
     ibv_send_wr invalidate{.opcode = IBV_WR_LOCAL_INV, .invalidate_rkey = bind.bind_mw.rkey};
     bool is_bound = false;
-    return rate_of(own, [&] { post(own.qps[0], (is_bound = !is_bound) ? bind : invalidate); });
+    return rate_of(own, [&] { own.post((is_bound = !is_bound) ? bind : invalidate); });
   });
 }
 
 // One QP binds a window and sends to itself. The send invalidates the window, or else the QP does.
 double bind_and_send(uint32_t invalidates) {
   const Endpoint own({.depth = 2 * kDepth});
-  ibv_qp* qp = own.qps[0];
   own.connect(0, own.card(0));
   ibv_send_wr bind = binding(own);
   ibv_sge sge{reinterpret_cast<uintptr_t>(own.buffer), sizeof(uint64_t), own.mr->lkey};
@@ -190,11 +179,11 @@ double bind_and_send(uint32_t invalidates) {
   return rate_of(
       [&] {
         own.post_receive(0, sge.length);
-        post(qp, bind);
-        post(qp, send);
-        if (invalidates == 0) post(qp, invalidate);
+        own.post(bind);
+        own.post(send);
+        if (invalidates == 0) own.post(invalidate);
       },
-      [&] { return poll_receives(own); });
+      [&] { return own.poll_receives(); });
 }
 
 // One QP sends to itself, by its own number or through a group that it has joined.
@@ -218,9 +207,9 @@ double datagrams(uint32_t is_multicast) {
   return rate_of(
       [&] {
         own.post_receive(0, kSize + sizeof(ibv_grh));
-        post(qp, wr);
+        own.post(wr);
       },
-      [&] { return poll_receives(own); });
+      [&] { return own.poll_receives(); });
 }
 
 }  // namespace uroce::bench

@@ -51,4 +51,14 @@ void say_once(std::string_view message) noexcept;
 // writev, but with no SIGPIPE or SIGXFSZ, which would end the program, and no cancellation.
 ssize_t write_quietly(int fd, std::span<const iovec> parts) noexcept;
 
+// For work that a later call, or a timer, will try again if memory runs out.
+template <typename Call>
+void contained(Call call) noexcept {
+  try {
+    call();
+  } catch (const std::exception& error) {
+    say_once(error.what());
+  }
+}
+
 }  // namespace uroce

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -115,8 +116,8 @@ struct Lanes {
 };
 // Returns the CQ's lanes. They go to the progress thread, unless the caller `will_await` them.
 Lanes arm(Cq& cq, bool solicited_only, bool will_await) noexcept;
-// Runs the lanes until `events` is positive. If that takes `limit`, it leaves them to the progress
-// thread and returns false.
-bool await(Lanes lanes, const std::atomic<int32_t>& events, Nanos limit) noexcept;
+// Runs the lanes until `is_over()`, which may be as slow as a system call. If that takes `limit`,
+// it leaves them to the progress thread and returns false.
+bool await(Lanes lanes, Nanos limit, const std::function<bool()>& is_over) noexcept;
 
 }  // namespace uroce::device

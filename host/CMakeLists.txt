@@ -9,7 +9,7 @@ target_link_libraries(uroce_host_client PUBLIC uroce_common)
 # It is in every process, shells included, so it may need no library but libc.
 add_library(uroce-preload MODULE
   preload/claims.c preload/descriptor_calls.c preload/path_calls.c preload/paths.c
-  preload/shelter.c preload/signal_calls.c)
+  preload/shelter.c preload/signal_calls.c preload/wait_calls.c)
 target_compile_definitions(uroce-preload PRIVATE _GNU_SOURCE)
 target_compile_options(uroce-preload PRIVATE -fno-sanitize=all -funwind-tables)
 # Its calls to itself must not go back through a sanitizer that stands in front of it.

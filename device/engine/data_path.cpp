@@ -65,16 +65,20 @@ constexpr uint32_t kPollsPerHelp = 4;
   });
 }
 
-void poll(Lanes lanes) {
+// True if anything moved.
+bool poll(Lanes lanes) {
   const uint32_t mask = lanes.mask;
   bool moved = false;
   if (mask == 0 || (mask & (mask - 1)) != 0 ||
       !lanes.engine->lane(__builtin_ctz(mask)).try_poll(moved)) [[unlikely]] {
     moved = poll_lanes(lanes);
   }
-  if (moved) return idleness.end();
-  if (idleness.extend(lanes) % kPollsPerHelp == 1 && lanes.engine->lane_count() != 1)
+  if (moved) {
+    idleness.end();
+  } else if (idleness.extend(lanes) % kPollsPerHelp == 1 && lanes.engine->lane_count() != 1) {
     help_others(lanes);
+  }
+  return moved;
 }
 
 // The thread may go to sleep now, so it gives up the other lanes that it drives, too.
@@ -82,16 +86,6 @@ void hand_back(Lanes lanes) {
   lanes.engine->for_each_lane([&](Lane& lane) {
     if ((lanes.mask >> lane.index & 1) != 0 || lane.is_driven_by_caller()) lane.hand_back();
   });
-}
-
-// Work that could not be done for want of memory is retried by a later call, or by a timer.
-template <typename Call>
-void contained(Call call) noexcept {
-  try {
-    call();
-  } catch (const std::exception& error) {
-    say_once(error.what());
-  }
 }
 
 }  // namespace
@@ -125,16 +119,19 @@ Lanes arm(Cq& cq, bool solicited_only, bool will_await) noexcept {
   return lanes;
 }
 
-bool await(Lanes lanes, const std::atomic<int32_t>& events, Nanos limit) noexcept {
-  constexpr uint32_t kPollsPerClock = 8;
+bool await(Lanes lanes, Nanos limit, const std::function<bool()>& is_over) noexcept {
+  constexpr Nanos kBetweenLooks = 4 * kMicrosecond;  // for what other threads bring about
+  bool has_ended = false;
   contained([&] {
-    const Nanos deadline = monotonic_now() + limit;
-    for (uint32_t count = 0; events.load(std::memory_order_relaxed) <= 0; ++count) {
-      if (count % kPollsPerClock == 0 && monotonic_now() >= deadline) return hand_back(lanes);
-      poll(lanes);
+    const Nanos start = monotonic_now();
+    for (Nanos now = start, looked_at = start; !has_ended; now = monotonic_now()) {
+      if (now - start >= limit) return hand_back(lanes);
+      if (!poll(lanes) && now - looked_at < kBetweenLooks) continue;
+      looked_at = now;
+      has_ended = is_over();
     }
   });
-  return events.load(std::memory_order_relaxed) > 0;
+  return has_ended;
 }
 
 }  // namespace uroce::device

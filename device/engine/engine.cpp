@@ -17,11 +17,7 @@ LinkKind kind_of(const Qp& qp) {
 Engine::Pause::Pause(Engine& engine) : engine_(engine) {
   engine_.commands_.lock();
   engine_.for_each_lane([](Lane& lane) { lane.lock.lock(); });
-  try {
-    engine_.for_each_lane([](Lane& lane) { lane.end_burst(); });
-  } catch (const std::exception& error) {
-    say_once(error.what());
-  }
+  contained([&] { engine_.for_each_lane([](Lane& lane) { lane.end_burst(); }); });
 }
 
 Engine::Pause::~Pause() {

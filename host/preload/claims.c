@@ -12,6 +12,7 @@ struct claim* claim_pages[kClaimPages];
 
 /* Whose memory this is. The child of a vfork sees its parent's, and must not change it. */
 static pid_t table_owner;
+static bool had_channel;
 
 static void adopt_table(void) { table_owner = getpid(); }
 
@@ -50,12 +51,14 @@ struct claim* make_entry(int fd) {
   return find_entry(fd);
 }
 
-void announce_read(int fd) {
+bool has_had_channel(void) { return __atomic_load_n(&had_channel, __ATOMIC_RELAXED); }
+
+void announce_wait(int fd, struct uroce_wait* among_others) {
   struct claim* claim = find_entry(fd);
   __atomic_add_fetch(&claim->readers, 1, __ATOMIC_SEQ_CST);
   const struct uroce_fd_ops* ops = __atomic_load_n(&claim->ops, __ATOMIC_SEQ_CST);
-  if (ops != NULL && ops->before_read != NULL && claim->maker == table_owner) {
-    ops->before_read(claim->cookie, fd);
+  if (ops != NULL && ops->before_wait != NULL && claim->maker == table_owner) {
+    ops->before_wait(claim->cookie, fd, among_others);
   }
   __atomic_sub_fetch(&claim->readers, 1, __ATOMIC_RELEASE);
 }
@@ -88,6 +91,7 @@ int uroce_preload_claim(int fd, const struct uroce_fd_ops* ops, void* cookie) {
   claim->cookie = cookie;
   claim->maker = getpid();
   claim->file = file;
+  if (ops->before_wait != NULL) __atomic_store_n(&had_channel, true, __ATOMIC_RELAXED);
   __atomic_store_n(&claim->ops, ops, __ATOMIC_RELEASE);
   return 0;
 }

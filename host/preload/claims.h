@@ -15,8 +15,9 @@ struct claim {
   const struct uroce_fd_ops* ops; /* null if the descriptor is not ours */
   void* cookie;
   pid_t maker;
-  unsigned readers; /* threads in ops->before_read */
+  unsigned readers; /* threads in ops->before_wait */
   struct file_id file;
+  int channel; /* for wait_calls.c, if the descriptor is an epoll set */
   /* For shelter.c, and independent of the above. */
   pid_t shelterer;
   struct file_id sheltered_file;
@@ -46,7 +47,9 @@ bool still_names(int fd, const struct file_id* file);
 
 /* Copies the claim on `fd`. False if there is none, or the number now names another file. */
 bool check_claim(int fd, struct claim* copy);
-void announce_read(int fd);
+void announce_wait(int fd, struct uroce_wait* among_others);
+/* Whether any claim has had a before_wait. */
+bool has_had_channel(void);
 void end_claim(int fd);
 void end_claims(unsigned first, unsigned last);
 

@@ -1,12 +1,19 @@
 /* What the preloaded shim offers to the provider and to the connection manager's library. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* A poll or an epoll_wait that has found nothing yet. */
+struct uroce_wait {
+  /* Looks again, without blocking. It is not to be called once it has returned true. */
+  bool (*is_over)(struct uroce_wait* wait);
+};
 
 /* Each runs on the caller's thread with no lock held, and returns as the system call would. */
 struct uroce_fd_ops {
@@ -16,9 +23,9 @@ struct uroce_fd_ops {
    * closed it behind libc's back. Must not use or close `fd`. Called only in the process that made
    * the claim, not in the child of a fork. */
   void (*closed)(void* cookie, int fd);
-  /* May be null. Comes before a read, and must soon return: the claim cannot end meanwhile. `fd`
-   * may have been closed behind libc's back. */
-  void (*before_read)(void* cookie, int fd);
+  /* May be null. Comes before a read, or before `fd` is waited for `among_others`, and must soon
+   * return: the claim cannot end meanwhile. `fd` may have been closed behind libc's back. */
+  void (*before_wait)(void* cookie, int fd, struct uroce_wait* among_others);
 };
 
 /* Sends writes on `fd` to `ops`, fails RDMA_VERBS_IOCTL with ENOTTY, and makes fstat show a

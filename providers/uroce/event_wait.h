@@ -1,5 +1,5 @@
-// A thread that is about to block in ibv_get_cq_event first runs the device for a moment. An event
-// that comes meanwhile wakes nobody, where it would otherwise wake two threads in turn.
+// A thread that is about to block on a completion channel first runs the device for a moment. An
+// event that comes meanwhile wakes nobody, where it would otherwise wake two threads in turn.
 #pragma once
 
 #include <atomic>
@@ -7,6 +7,7 @@
 
 #include "common/spin_backoff.h"
 #include "device/nic.h"
+#include "host/preload/hooks.h"
 
 namespace uroce::provider {
 
@@ -16,15 +17,13 @@ class EventWait {
   void on_removed(uint32_t count) { unread_ -= static_cast<int32_t>(count); }
   // Arms a CQ of this channel.
   void arm(device::Cq& cq, bool solicited_only);
-  // Returns once `fd`, the channel's descriptor, has an event, or it is time to block on it.
-  void before_read(int fd) noexcept;
+  // As uroce_fd_ops::before_wait. Returns once the wait is over, or it is time to block.
+  void before_wait(int fd, uroce_wait* among_others) noexcept;
 
  private:
   std::atomic<int32_t> unread_{0};
   std::atomic<device::Engine*> engine_{nullptr};
   std::atomic<uint32_t> lanes_{0};
-  // How many more times a CQ may be armed on the guess that the thread will come here to wait.
-  std::atomic<int32_t> trust_{0};
   std::mutex spinner_;  // one at a time
   SpinBackoff backoff_;
 };

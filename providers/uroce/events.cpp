@@ -48,22 +48,24 @@ uroce_claim_fn* find_claim() {
 }
 
 // The reader is claimed so as to hear when it is closed: its number may then be reused.
-const uroce_fd_ops EventQueue::kFdOps{
+const uroce_fd_ops EventQueue::kAsyncOps{
     .write = [](void*, int, const void*, size_t) -> ssize_t {
       errno = EBADF;
       return -1;
     },
     .closed = [](void* queue, int) { static_cast<EventQueue*>(queue)->on_closed(); },
-    .before_read = [](void* queue,
-                      int fd) { static_cast<EventQueue*>(queue)->wait.before_read(fd); },
 };
+const uroce_fd_ops EventQueue::kChannelOps{
+    kAsyncOps.write, kAsyncOps.closed, [](void* queue, int fd, uroce_wait* among_others) {
+      static_cast<EventQueue*>(queue)->wait.before_wait(fd, among_others);
+    }};
 
 EventQueue::EventQueue(size_t words) : words_(words) {
   int ends[2];
   checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "create an event queue");
   Fd reader = Fd::for_program(ends[0]);
   writer_.reset(ends[1]);
-  errno = find_claim()(reader.get(), &kFdOps, this);
+  errno = find_claim()(reader.get(), words == kAsyncWords ? &kAsyncOps : &kChannelOps, this);
   if (errno != 0) fail_errno("watch an event queue");
   reader_ = reader.release();
 }

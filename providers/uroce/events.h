@@ -48,7 +48,8 @@ class EventQueue {
   EventWait wait;
 
  private:
-  static const uroce_fd_ops kFdOps;
+  static const uroce_fd_ops kAsyncOps;
+  static const uroce_fd_ops kChannelOps;
 
   void on_closed() noexcept;
   void flush() noexcept;
