@@ -29,6 +29,7 @@ class alignas(sizeof(T)) Le {
   constexpr explicit Le(T value) : raw_(convert(value)) {}
   constexpr T get() const { return convert(raw_); }
   constexpr void set(T value) { raw_ = convert(value); }
+  bool operator==(const Le&) const = default;
 
   T load(int order = __ATOMIC_ACQUIRE) const { return convert(__atomic_load_n(&raw_, order)); }
   void store(T value, int order = __ATOMIC_RELEASE) {

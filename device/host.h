@@ -2,10 +2,12 @@
 // The device never makes two calls at once.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "common/endian.h"
 #include "common/fd.h"
 #include "common/gid.h"
 #include "common/numbers.h"
@@ -23,7 +25,10 @@ struct Port {
   uint32_t mtu = 0;  // the active MTU, in bytes
   bool active = false;
   std::vector<Gid> gids;
+  std::vector<Le64> gid_interfaces;  // the index of the one that has each
 
+  // Programs scan a GID table until they meet a zero, and one may grow while they look.
+  size_t gid_slots() const { return std::max<size_t>(gids.size(), 32); }
   bool operator==(const Port&) const = default;
 };
 

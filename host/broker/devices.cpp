@@ -45,6 +45,14 @@ uint64_t eui64(const std::array<uint8_t, 6>& mac) {
   return std::bit_cast<Be64>(bytes).get();
 }
 
+uint32_t interface_of(const Gid& address, const Network& network) {
+  constexpr uint32_t kLoopback = 1;  // in every namespace, but it has no address until it is up
+  for (const Interface& each : network.interfaces()) {
+    if (std::ranges::count(each.addresses, address) > 0) return each.index;
+  }
+  return kLoopback;
+}
+
 void append_addresses(const Network& network, std::vector<Gid>& addresses) {
   for (const Interface& each : network.interfaces()) {
     addresses.insert(addresses.end(), each.addresses.begin(), each.addresses.end());
@@ -57,11 +65,13 @@ device::Port Devices::local_port() const {
   const in_addr_t loopback = htonl(INADDR_LOOPBACK);
   std::vector<Gid> addresses{Gid::from_ipv4(&loopback)};
   append_addresses(network_, addresses);
-  return {.name = fmt::format("{}0", kDevicePrefix),
-          .guid = uint64_t{device::kVendorId} << 40 | 1,
-          .mtu = device::kMaxMtu,
-          .active = is_enabled(""),
-          .gids = gid_table(std::move(addresses))};
+  device::Port port{.name = fmt::format("{}0", kDevicePrefix),
+                    .guid = uint64_t{device::kVendorId} << 40 | 1,
+                    .mtu = device::kMaxMtu,
+                    .active = is_enabled(""),
+                    .gids = gid_table(std::move(addresses))};
+  for (const Gid& gid : port.gids) port.gid_interfaces.emplace_back(interface_of(gid, network_));
+  return port;
 }
 
 device::Port Devices::wire_port(const std::string& netdev, size_t index) {
@@ -69,13 +79,15 @@ device::Port Devices::wire_port(const std::string& netdev, size_t index) {
   if (found != nullptr) guids_.try_emplace(netdev, eui64(found->mac));
   const Interface link = found != nullptr ? *found : Interface{};
   const uint64_t guid = guids_.contains(netdev) ? guids_[netdev] : eui64({});
+  const std::vector<Gid> gids = gid_table(link.addresses);
   return {.name = fmt::format("{}{}", kDevicePrefix, index),
           .netdev = netdev,
           .ifindex = link.index,
           .guid = guid - (index << 24),  // VLANs share a MAC address, and GUIDs must differ
           .mtu = active_mtu(link.mtu),
           .active = link.up && is_enabled(netdev),
-          .gids = gid_table(link.addresses)};
+          .gids = gids,
+          .gid_interfaces = std::vector(gids.size(), Le64(link.index))};
 }
 
 std::vector<device::Port> Devices::ports(const Netdevs& netdevs) {

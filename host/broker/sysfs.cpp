@@ -15,8 +15,6 @@
 namespace uroce::host {
 namespace {
 
-// Programs scan a GID table until they meet a zero, and one may grow while they look.
-constexpr size_t kLeastGids = 32;
 // Far above the numbers that the kernel gives its own devices.
 constexpr size_t kFirstVerbsNode = 900;
 // Every device node is a link to this one, which is 1:3.
@@ -64,12 +62,9 @@ class Builder {
   std::string base_;
 };
 
-std::string netdev_of(const device::Port& port, const Gid& gid, const Network& network) {
-  if (!port.netdev.empty()) return port.netdev;
-  for (const Interface& each : network.interfaces()) {
-    if (std::ranges::count(each.addresses, gid) > 0) return each.name;
-  }
-  return "lo";
+std::string name_of(uint64_t ifindex, const Network& network) {
+  const auto found = std::ranges::find(network.interfaces(), ifindex, &Interface::index);
+  return found != network.interfaces().end() ? found->name : "lo";
 }
 
 void describe_port(const Builder& out, const device::Port& port, const Network& network) {
@@ -82,12 +77,12 @@ void describe_port(const Builder& out, const device::Port& port, const Network& 
   out.file("sm_sl", "0");
   out.file("rate", "100 Gb/sec (4X EDR)");
   out.file("pkeys/0", "0xffff");
-  for (size_t i = 0; i < std::max(port.gids.size(), kLeastGids); ++i) {
+  for (size_t i = 0; i < port.gid_slots(); ++i) {
     const Gid gid = i < port.gids.size() ? port.gids[i] : Gid{};
     out.file(fmt::format("gids/{}", i), in_groups(bytes_of(gid)));
     if (gid.is_zero()) continue;
     out.file(fmt::format("gid_attrs/types/{}", i), "RoCE v2");
-    out.file(fmt::format("gid_attrs/ndevs/{}", i), netdev_of(port, gid, network));
+    out.file(fmt::format("gid_attrs/ndevs/{}", i), name_of(port.gid_interfaces[i].get(), network));
   }
 }
 

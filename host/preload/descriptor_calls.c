@@ -41,8 +41,9 @@ INTERPOSE(int, ioctl, (int fd, unsigned long request, ...)) {
   struct claim claim;
   /* An emulator answers ENOSYS, and libibverbs would not fall back to sysfs. */
   if (request == RDMA_VERBS_IOCTL && check_claim(fd, &claim)) {
-    errno = ENOTTY;
-    return -1;
+    const int error = claim.ops->ioctl != NULL ? claim.ops->ioctl(claim.cookie, argument) : ENOTTY;
+    if (error != 0) errno = error;
+    return error != 0 ? -1 : 0;
   }
   return NEXT(ioctl)(fd, request, argument);
 }

@@ -9,15 +9,17 @@
 extern "C" {
 #endif
 
+struct ib_uverbs_ioctl_hdr;
+
 /* A poll or an epoll_wait that has found nothing yet. */
 struct uroce_wait {
   /* Looks again, without blocking. It is not to be called once it has returned true. */
   bool (*is_over)(struct uroce_wait* wait);
 };
 
-/* Each runs on the caller's thread with no lock held, and returns as the system call would. */
+/* Each runs on the caller's thread with no lock held. */
 struct uroce_fd_ops {
-  /* May be null. */
+  /* May be null. Returns as the system call would. */
   ssize_t (*write)(void* cookie, int fd, const void* bytes, size_t size);
   /* May be null. The claim has ended because the application is closing the descriptor, or has
    * closed it behind libc's back. Must not use or close `fd`. Called only in the process that made
@@ -26,9 +28,11 @@ struct uroce_fd_ops {
   /* May be null. Comes before a read, or before `fd` is waited for `among_others`, and must soon
    * return: the claim cannot end meanwhile. `fd` may have been closed behind libc's back. */
   void (*before_wait)(void* cookie, int fd, struct uroce_wait* among_others);
+  /* For RDMA_VERBS_IOCTL. Returns 0 or an errno. If it is null, that is ENOTTY. */
+  int (*ioctl)(void* cookie, struct ib_uverbs_ioctl_hdr* command);
 };
 
-/* Sends writes on `fd` to `ops`, fails RDMA_VERBS_IOCTL with ENOTTY, and makes fstat show a
+/* Sends calls on `fd` to `ops`, and makes fstat show a
  * character device. Null `ops` ends the claim, and calls `closed` only if `fd` turns out to be
  * closed already. `ops` must stay mapped: link with -z nodelete. Returns 0 or an errno. Find it
  * with dlsym(RTLD_DEFAULT, UROCE_CLAIM). */

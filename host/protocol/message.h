@@ -16,7 +16,7 @@ namespace uroce::host {
 constexpr std::string_view kBrokerName = "broker";
 // The broker is started with its listening socket under this number.
 constexpr int kBrokerListenerFd = 3;
-constexpr uint64_t kProtocolVersion = 1;
+constexpr uint64_t kProtocolVersion = 2;
 
 enum class Role : uint32_t {
   kDevice = 1,

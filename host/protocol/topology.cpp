@@ -16,7 +16,7 @@ Writer Topology::encode() const {
   out.array(addresses).number(ports.size());
   for (const device::Port& port : ports) {
     out.text(port.name).text(port.netdev).number(port.ifindex).number(port.guid);
-    out.number(port.mtu).number(port.active).array(port.gids);
+    out.number(port.mtu).number(port.active).array(port.gids).array(port.gid_interfaces);
   }
   return out;
 }
@@ -31,7 +31,8 @@ Topology Topology::decode(const Bytes& body) {
                               .guid = in.number(),
                               .mtu = static_cast<uint32_t>(in.number()),
                               .active = in.number() != 0,
-                              .gids = in.array<Gid>()});
+                              .gids = in.array<Gid>(),
+                              .gid_interfaces = in.array<Le64>()});
   }
   return topology;
 }

@@ -2,8 +2,8 @@ pkg_check_modules(IBVERBS REQUIRED IMPORTED_TARGET libibverbs)
 
 add_library(uroce_provider OBJECT
   abi.cpp address.cpp address_space.cpp cq.cpp direct.cpp dm.cpp domain.cpp driver.cpp event_wait.cpp
-  events.cpp mr.cpp plugin.cpp poll.cpp post.cpp post_extended.cpp qp.cpp qp_state.cpp query.cpp ring.cpp
-  send_watch.cpp srq.cpp verb.cpp warnings.cpp)
+  events.cpp gid_query.cpp mr.cpp plugin.cpp poll.cpp post.cpp post_extended.cpp qp.cpp qp_state.cpp
+  query.cpp ring.cpp send_watch.cpp srq.cpp verb.cpp warnings.cpp)
 target_compile_definitions(uroce_provider PRIVATE UROCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(uroce_provider PUBLIC uroce_common PkgConfig::IBVERBS ${CMAKE_DL_LIBS})
 

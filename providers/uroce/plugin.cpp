@@ -5,6 +5,7 @@
 
 #include "host/client/client.h"
 #include "providers/uroce/driver.h"
+#include "providers/uroce/gid_query.h"
 #include "providers/uroce/warnings.h"
 
 namespace uroce::provider {
@@ -37,6 +38,10 @@ constexpr uroce_fd_ops kCommandOps{
     },
     // Or the library would write to, and close, whatever file gets the number next.
     .closed = [](void* context, int) { static_cast<Context*>(context)->handle()->cmd_fd = -1; },
+    .ioctl =
+        [](void* context, ib_uverbs_ioctl_hdr* command) {
+          return answer_gid_query(*static_cast<Context*>(context), *command);
+        },
 };
 
 // While it makes a context, the library tries an ioctl. An emulator's answer would mislead it.

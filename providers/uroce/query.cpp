@@ -1,4 +1,4 @@
-// The attributes of the device and its port. libibverbs reads GIDs and P_Keys from sysfs.
+// The attributes of the device and its port. libibverbs reads P_Keys from sysfs.
 #include <algorithm>
 #include <bit>
 #include <cstring>

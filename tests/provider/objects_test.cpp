@@ -1,10 +1,15 @@
 // Lifetimes, limits and the checks on arguments.
+#include <arpa/inet.h>
 #include <infiniband/urocedv.h>
+#include <net/if.h>
 #include <sys/mman.h>
 
 #include <array>
 #include <cstdlib>
+#include <cstring>
+#include <fstream>
 #include <map>
+#include <span>
 
 #include "tests/provider/fixture.h"
 
@@ -42,6 +47,36 @@ TEST_F(Objects, AttributesSuitRealClients) {
   EXPECT_EQ(pkey, 0xffff);
   EXPECT_NE(ibv_query_pkey(context, 1, port.pkey_tbl_len, &pkey), 0);
   EXPECT_EQ(ibv_query_port(context, 2, &port), EINVAL);
+}
+
+TEST_F(Objects, GidQueriesAgreeWithSysfs) {
+  const auto read = [](const std::string& directory, uint32_t index) {
+    std::string line;
+    std::getline(std::ifstream("/sys/class/infiniband/uroce0/ports/1/" + directory + "/" +
+                               std::to_string(index)),
+                 line);
+    return line;
+  };
+  std::array<ibv_gid_entry, 128> table{};
+  const ssize_t count = ibv_query_gid_table(context, table.data(), table.size(), 0);
+  ASSERT_GE(count, 2);
+  for (const ibv_gid_entry& entry : std::span(table).first(count)) {
+    ibv_gid_entry alone{};
+    ibv_gid listed{};
+    ASSERT_EQ(ibv_query_gid_ex(context, 1, entry.gid_index, &alone, 0), 0);
+    ASSERT_EQ(inet_pton(AF_INET6, read("gids", entry.gid_index).c_str(), listed.raw), 1);
+    EXPECT_EQ(std::memcmp(&alone, &entry, sizeof entry), 0);
+    EXPECT_EQ(std::memcmp(&listed, &entry.gid, sizeof listed), 0);
+    EXPECT_EQ(entry.ndev_ifindex, if_nametoindex(read("gid_attrs/ndevs", entry.gid_index).c_str()));
+    EXPECT_EQ(entry.gid_type, IBV_GID_TYPE_ROCE_V2);
+  }
+  ibv_gid empty{.raw = {1}};
+  EXPECT_EQ(ibv_query_gid(context, 1, count, &empty), 0);
+  EXPECT_EQ(empty.raw[0], 0);
+  EXPECT_EQ(ibv_query_gid_ex(context, 1, count, table.data(), 0), ENODATA);
+  EXPECT_EQ(ibv_query_gid_ex(context, 1, 1000, table.data(), 0), EINVAL);
+  EXPECT_EQ(ibv_query_gid_ex(context, 2, 0, table.data(), 0), EINVAL);
+  EXPECT_EQ(ibv_query_gid_table(context, table.data(), 1, 0), -EINVAL);
 }
 
 TEST_F(Objects, QueriesHonourTheCallersSize) {
