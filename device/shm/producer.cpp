@@ -16,10 +16,10 @@ constexpr uint32_t kPopulateStep = 128 << 10;
 // Only a stream gains from a long ring. Messages that go one at a time keep to its first pages.
 constexpr uint32_t kShortSpan = 96 << 10;
 
-// A message goes in several runs, so that the consumer copies one while the next is written.
+// A long message goes in several runs, so that the consumer copies one while the next is written.
 uint32_t run_length(const Packet& run) {
   const uint32_t whole = run.operation == Operation::kReadResponse ? run.length : run.dma_length;
-  return std::clamp((whole / 4) & -kMaxMtu, kMaxMtu, kLongestRun);
+  return std::clamp((whole / 4) & -kMaxMtu, kLongRun, kLongestRun);
 }
 
 uint32_t lines(uint32_t length) { return (length + kLine - 1) & -kLine; }
