@@ -30,7 +30,7 @@ class Lane final : public Fabric, public Sink {
   // While the application keeps polling, it *drives* the lane: peers wake nobody, and the progress
   // thread only looks each tick at whether the polls go on. Otherwise the thread serves the lane.
   [[gnu::noinline, gnu::flatten]] void ring(Qp& qp);
-  // The same, if it is the usual case: the thread that drives the lane has posted one short
+  // The same, if it is the usual case: the thread that has the lock's bias has posted one short
   // request.
   bool try_ring(Qp& qp);
   // False if there was nothing to do.

@@ -92,8 +92,12 @@ bool Lane::try_ring(Qp& qp) {
     return false;
   const BiasedLock::Guard guard(lock, *inside);
   Connection* link = short_link(qp);
-  return link != nullptr && is_driven() && qp.requester.unsent() == 1 &&
-         qp.requester.send_short(qp, *this, *link);
+  if (link == nullptr || qp.requester.unsent() != 1 || !qp.requester.send_short(qp, *this, *link))
+      [[unlikely]]
+    return false;
+  if (!is_driven()) [[unlikely]]
+    end_visit();
+  return true;
 }
 
 void Lane::ring_any(Qp& qp) {

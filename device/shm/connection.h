@@ -43,6 +43,19 @@ class Connection {
     rings_->producer.publish_short(packet);
     on_put(packet);
   }
+  // As Peer's. A peer that polls takes a frame sooner than the kernel copies.
+  bool maps(const Packet& request) const { return peer_ && peer_->maps(request); }
+  bool is_polled() const { return rings_->out.is_polled.load(__ATOMIC_RELAXED) != 0; }
+  bool copy_mapped(const Packet& request, std::byte* local) {
+    if (!peer_->copy_mapped(request, local)) return false;
+    on_copy(request);
+    return true;
+  }
+  void on_copy(const Packet& request) {
+    ++own_.counters.direct_copies;
+    own_.counters.direct_bytes += request.dma_length;
+  }
+
   // Takes what has come, and reaps what has been consumed. True if anything moved.
   template <typename Owner>
   bool service(Owner& owner) {
@@ -100,7 +113,7 @@ class Connection {
   // by looking once more, a little later.
   void notify() {
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (rings_->out.is_polled.load(__ATOMIC_RELAXED) == 0 && peer_) peer_->ring();
+    if (!is_polled() && peer_) peer_->ring();
   }
   void greet(int rings);
   bool on_hello(const Hello& hello, std::vector<Fd>& fds);

@@ -47,7 +47,8 @@ Peer::Peer(const Hello& hello, Fd directory, Fd waker, const DirectoryLayout& ow
       bit_(uint64_t{1} << hello.connection.get() % 64),
       own_cookie_(own.cookie.get()),
       shares_pids_(own.pid_namespace.get() != 0 &&
-                   own.pid_namespace.get() == layout_.pid_namespace.get()) {
+                   own.pid_namespace.get() == layout_.pid_namespace.get()),
+      can_map_(shares_pids_ && can_restart()) {
   mapping_.keep_from_children();
 }
 
@@ -71,11 +72,6 @@ PeerQp Peer::look_up(Qpn number) const {
 bool Peer::can_run() const {
   return shares_pids_ && std::string_view("RSD").find(thread_state(layout_.thread.load())) !=
                              std::string_view::npos;
-}
-
-bool Peer::is_mapped(const Packet& request) const {
-  return layout_.keys[index_of(Key{request.key})].file_offset.get() != 0 && can_restart() &&
-         shares_pids_;
 }
 
 // All that the responder would check. Windows are left to it.

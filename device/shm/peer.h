@@ -30,11 +30,14 @@ class Peer {
   bool can_run() const;
 
   // Whether `request` names memory that copy_mapped() reaches, with no system call.
-  bool is_mapped(const Packet& request) const;
+  bool maps(const Packet& request) const {
+    return can_map_ && request.dma_length - 1 < kLongestMappedCopy &&
+           layout_.keys[index_of(Key{request.key})].file_offset.get() != 0;
+  }
   // Each does a read or write, if the peer's responder would allow it and the system does. On
   // false, the request must go through the rings, where any error gets its proper status.
-  [[gnu::noinline]] bool copy(const Packet& request, Buffers local);
-  bool copy_mapped(const Packet& request, std::byte* local);
+  bool copy(const Packet& request, Buffers local);
+  [[gnu::flatten]] bool copy_mapped(const Packet& request, std::byte* local);
 
   // Whether the system lets this process reach the peer's memory.
   [[gnu::noinline]] bool may_copy();
@@ -48,6 +51,9 @@ class Peer {
   }
 
  private:
+  // Above this, two cores and the rings beat one core.
+  static constexpr uint32_t kLongestMappedCopy = 4 << 20;
+
   // The owner withdraws its memory and then looks at the record; this fills in the record, and
   // then `act` looks at whether the memory is withdrawn. So one of them sees the other.
   template <typename Act>
@@ -78,6 +84,7 @@ class Peer {
   const uint64_t bit_;
   const uint64_t own_cookie_;
   const bool shares_pids_;
+  const bool can_map_;
   const Le32* is_polled_ = nullptr;
   std::optional<bool> may_copy_;
   std::map<uint64_t, Mapping> windows_;  // onto its mappable memory, by offset

@@ -10,7 +10,6 @@ namespace {
 
 // Above this, two cores and the rings beat one core and the kernel, even with a wake-up to pay.
 constexpr uint32_t kLongestKernelCopy = 256 << 10;
-constexpr uint32_t kLongestMappedCopy = 4 << 20;
 // Requests that follow each other this closely are a stream, and go faster through the rings.
 constexpr Nanos kStreamGap = 400;
 constexpr Nanos kShortStall = 100 * kMillisecond;
@@ -88,27 +87,14 @@ bool ShmLink::peer_is_behind(Qpn source) {
   return connection_ != nullptr && connection_->producer().holds_frame_of(source) && !has_stalled();
 }
 
-bool ShmLink::copy_by_kernel(Peer& peer, const Packet& request, Buffers local, bool awaited) {
-  // A peer that is polling takes a frame sooner than the kernel copies.
-  if (request.dma_length > kLongestKernelCopy || peer.is_polling()) return false;
-  if (!awaited && monotonic_now() - last_copy_ < kStreamGap) return false;
-  if (!peer.copy(request, local)) return false;
-  if (!awaited) last_copy_ = monotonic_now();
-  return true;
-}
-
 bool ShmLink::shortcut(const Packet& request, Buffers local, bool awaited) {
   Peer* peer = connection_ != nullptr ? connection_->peer() : nullptr;
-  if (peer == nullptr || request.dma_length == 0) return false;
-  const uint32_t length = request.dma_length;
-  const Buffer first = Buffers(local).take(length);
-  const bool is_plain =
-      first.data != nullptr && first.length == length && length <= kLongestMappedCopy;
-  if (!(is_plain && peer->is_mapped(request) && peer->copy_mapped(request, first.data)) &&
-      !copy_by_kernel(*peer, request, local, awaited))
+  if (peer == nullptr || request.dma_length - 1 >= kLongestKernelCopy || peer->is_polling())
     return false;
-  ++counters_.direct_copies;
-  counters_.direct_bytes += request.dma_length;
+  if (!awaited && monotonic_now() - last_copy_ < kStreamGap) return false;
+  if (!peer->copy(request, local)) return false;
+  if (!awaited) last_copy_ = monotonic_now();
+  connection_->on_copy(request);
   return true;
 }
 

@@ -33,7 +33,6 @@ class ShmLink final : public Link {
 
  private:
   [[gnu::cold, gnu::noinline]] Sent lose(const Packet& run);
-  bool copy_by_kernel(Peer& peer, const Packet& request, Buffers local, bool awaited);
   // How long the peer has consumed nothing, counting from the first time that this was asked.
   Nanos stall();
   [[gnu::noinline]] bool has_stalled();

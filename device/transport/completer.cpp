@@ -89,28 +89,6 @@ void Requester::note_progress(uint32_t count) {
   if (qp_.link->window != nullptr && qp_.is_reliable()) open_window(count);
 }
 
-void Requester::complete(const Work& work, uint32_t index, Status status) {
-  qp_.fabric.complete(
-      qp_, *qp_.send_cq,
-      {.control = urocedv_cqe_status_bits(status) | urocedv_cqe_opcode_bits(work.opcode()) |
-                  urocedv_cqe_index_bits(index),
-       .queue = qp_.queue,
-       .byte_len = work.length});
-}
-
-void Requester::retire(const Work& work, Status status) {
-  if (work.is_signaled() || status != UROCEDV_CQE_SUCCESS) complete(work, done_, status);
-  if (next_ == done_) {
-    if (begun_ == done_) ++begun_;
-    ++next_;
-    next_first_ = acked_;
-  }
-  ++done_;
-  done_first_ = acked_;
-  if (qp_.current() == IBV_QPS_SQD) [[unlikely]]
-    check_drained();
-}
-
 void Requester::check_drained() {
   if (is_draining() || qp_.attr.en_sqd_async_notify == 0) return;
   qp_.attr.en_sqd_async_notify = 0;

@@ -133,6 +133,28 @@ inline Packet Requester::header(const Work& work, Service service) const {
   return packet;
 }
 
+inline void Requester::complete(const Work& work, uint32_t index, Status status) {
+  qp_.fabric.complete(
+      qp_, *qp_.send_cq,
+      {.control = urocedv_cqe_status_bits(status) | urocedv_cqe_opcode_bits(work.opcode()) |
+                  urocedv_cqe_index_bits(index),
+       .queue = qp_.queue,
+       .byte_len = work.length});
+}
+
+inline void Requester::retire(const Work& work, Status status) {
+  if (work.is_signaled() || status != UROCEDV_CQE_SUCCESS) complete(work, done_, status);
+  if (next_ == done_) {
+    if (begun_ == done_) ++begun_;
+    ++next_;
+    next_first_ = acked_;
+  }
+  ++done_;
+  done_first_ = acked_;
+  if (qp_.current() == IBV_QPS_SQD) [[unlikely]]
+    check_drained();
+}
+
 inline void Fabric::complete_quietly(Qp& qp, Cq& cq, const Completion& completion) {
   ++completions;
   cq.write(completion, qp.number);

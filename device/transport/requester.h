@@ -75,6 +75,9 @@ class Requester final : Timer {
   bool send_short(const Work& work, Qp& qp, Fabric& fabric, ShortLink& link);
   bool gather_several(std::span<const urocedv_data_seg> segments, uint32_t length,
                       std::byte* to) const;
+  template <typename ShortLink>
+  [[gnu::noinline, gnu::flatten]] bool copy_short(uint32_t opcode, Qp& qp, Fabric& fabric,
+                                                  ShortLink& link);
   static inline std::byte* find_single(const Work& work, Pd pd, const KeyTable& keys);
   inline bool gather_short(const Work& work, Pd pd, const KeyTable& keys, std::byte* to) const;
 
@@ -83,8 +86,8 @@ class Requester final : Timer {
   void retire_short(uint32_t most);
   void advance(uint32_t end);
   void note_progress(uint32_t count);
-  void complete(const Work& work, uint32_t index, Status status);
-  void retire(const Work& work, Status status = UROCEDV_CQE_SUCCESS);
+  inline void complete(const Work& work, uint32_t index, Status status);
+  inline void retire(const Work& work, Status status = UROCEDV_CQE_SUCCESS);
   void on_answer(const Arrival& arrival);
   [[gnu::noinline]] void on_nak(uint8_t code);
   void resume();

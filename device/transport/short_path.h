@@ -44,8 +44,21 @@ bool Requester::send_short_on(Qp& qp, Fabric& fabric, ShortLink& link) {
   if (form == UROCEDV_WQE_SEND_IMM) return send_as(UROCEDV_WQE_SEND_IMM);
   if (form == UROCEDV_WQE_WRITE_IMM) return send_as(UROCEDV_WQE_WRITE_IMM);
   if (form != UROCEDV_WQE_WRITE && form != UROCEDV_WQE_READ) return false;
-  if (kService == Service::kRc && is_alone(posted()) && try_shortcut()) return true;
+  if (kService == Service::kRc && is_alone(posted()) && copy_short(form, qp, fabric, link))
+    return true;
   return form == UROCEDV_WQE_WRITE ? send_as(UROCEDV_WQE_WRITE) : send_as(UROCEDV_WQE_READ);
+}
+
+// Does a lone read or write, of any length, in the peer's memory.
+template <typename ShortLink>
+bool Requester::copy_short(uint32_t opcode, Qp& qp, Fabric& fabric, ShortLink& link) {
+  const Work work = Work(ring_, next_).as(opcode);
+  const Packet request = header(work, Service::kRc);
+  if (!link.maps(request)) return !link.is_polled() && try_shortcut();
+  std::byte* local = heard_ ? find_single(work, qp.pd, fabric.keys) : nullptr;
+  if (local == nullptr || !link.copy_mapped(request, local)) return false;
+  retire(work);
+  return true;
 }
 
 template <Service kService, typename ShortLink>

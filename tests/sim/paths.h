@@ -72,6 +72,10 @@ class RingPath final : public Path {
   bool send_short(Qp& qp) override;
   std::byte* reserve(Operation operation, uint32_t length);
   bool has_route(const Route& route) const { return producer_.has_route(route); }
+  // There is no other process to copy to.
+  static bool maps(const Packet&) { return false; }
+  static bool is_polled() { return true; }
+  static bool copy_mapped(const Packet&, std::byte*) { return false; }
   void publish_short(const Packet& packet);
   void recall(Qpn source) override { producer_.recall(source); }
   bool peer_is_behind(Qpn source) override { return producer_.holds_frame_of(source); }

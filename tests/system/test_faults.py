@@ -10,8 +10,9 @@ from harness.process import wait_until
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", 10))
 
 
-def run_cases(pair, cases, *variables):
-    argv = ["env", f"FAULT_ROUNDS={ROUNDS}", *variables, "fault_tests", f"--gtest_filter={cases}"]
+def run_cases(pair, cases, *variables, options=()):
+    argv = ["env", f"FAULT_ROUNDS={ROUNDS}", *variables, "fault_tests", f"--gtest_filter={cases}",
+            *options]
     ends = pair.run(argv, [*argv, pair.server.ipv4], timeout=100 + ROUNDS)
     assert all(re.search(r"PASSED.* [1-9]\d* test", end.stdout) for end in ends)
 
@@ -27,6 +28,13 @@ def test_faults_harm_nobody_and_leave_nothing(pair, suite):
     keeper.kill()
     for node in (pair.server, pair.client):
         wait_until(lambda: not command.leftovers(node.host), "everything to go")
+
+
+def test_mapped_memory_needs_no_system_call(make_pair):
+    pair = make_pair("local")
+    command.keep_broker(pair.server)
+    run_cases(pair, "Mapped.*", options=["--deny-direct-copy"])
+    assert command.stat(pair.server.host)["totals"]["direct_copies"] > 100
 
 
 def test_a_fault_handler_installed_before_the_device_is_opened(make_pair):
