@@ -90,23 +90,32 @@ def guest() -> Iterator[Row]:
 
 def breadth() -> Iterator[Row]:
     def beside_rc(name: str, program: str, size: int, count: int, options: str = "",
-                  setting: Setting = HOST, plain: str = "") -> Row:
+                  setting: Setting = HOST) -> Row:
         timed = program.endswith("_lat")
+        send = perftest("ib_send_lat" if timed else "ib_send_bw", size, count, setting)
+        # perftest gives these as a round trip, and the others as half of one.
+        ways = 2 if program in ("ib_read_lat", "ib_atomic_lat") else 1
         return Row("breadth", name, "µs" if timed else "M/s",
-                   perftest(program, size, count, setting, options), "RC send",
-                   perftest(plain or program, size, count, setting), 1 / 1.5, 1 if timed else 1e-6)
+                   perftest(program, size, count, setting, options),
+                   "RC send, both ways" if ways == 2 else "RC send",
+                   lambda bench: ways * send(bench), 1 / 1.5, 1 if timed else 1e-6)
 
     for name, options in (("UD", "-c UD"), ("UC", "-c UC"), ("SRQ", "--use-srq"),
                           ("XRC", "-c XRC")):
         yield beside_rc(f"{name} latency, 100 B", "ib_send_lat", 100, 200000, options)
-        yield beside_rc(f"{name} rate, 3,000 B", "ib_send_bw", 3000, 400000, options)
-    yield beside_rc("fetch-and-add round trip", "ib_atomic_lat", 8, 200000, plain="ib_send_lat")
+        for size, count in ((24, 2000000), (3000, 400000)):
+            yield beside_rc(f"{name} rate, {label(size)}", "ib_send_bw", size, count, options)
+    yield beside_rc("fetch-and-add round trip", "ib_atomic_lat", 8, 200000)
     yield beside_rc("event-driven latency, 100 B", "ib_send_lat", 100, 5000, "-e")
+    for call in ("poll", "epoll"):
+        yield Row("breadth", f"event-driven latency, 100 B, by `{call}`", "µs",
+                  case(f"latency_by_{call}", 100),
+                  "a blocking read", perftest("ib_send_lat", 100, 5000, options="-e"), 1 / 1.5)
     for verb in ("write", "read"):
         yield beside_rc(f"veth {verb} latency, 100 B, passive target", f"ib_{verb}_lat", 100, 5000,
-                        setting=VETH, plain="ib_send_lat")
+                        setting=VETH)
         yield beside_rc(f"veth {verb} rate, 300,000 B, passive target", f"ib_{verb}_bw", 300000,
-                        1500, setting=VETH, plain="ib_send_bw")
+                        1500, setting=VETH)
     for name, api in (("inline", "inline"), ("gather list of 4", "gather"), ("`ibv_wr_*`", "wr"),
                       ("extended CQ", "extended_cq"), ("direct verbs", "direct"),
                       ("immediate data", "immediate")):
@@ -119,10 +128,13 @@ def breadth() -> Iterator[Row]:
             ("write from the null MR", "write_from_null_mr", 52),
             ("write with timestamps", "write_timestamped", 52),
             ("write with a moderated CQ", "write_moderated", 52),
-            ("atomic write", "write_atomically", 8), ("flush", "flush_range", 8),
+            ("read", "read_plain", 52),
             ("bind or invalidate", "bind_and_invalidate", 8)):
         yield Row("breadth", f"{name}, rate", "M/s", case(feature, size),
                   "RC write", case("write_plain", size), 1 / 1.5)
+    for name, feature in (("atomic write", "write_atomically"), ("flush", "flush_range")):
+        yield Row("breadth", f"{name}, rate", "M/s", case(feature, 8),
+                  "RC read", case("read_plain", 8), 1 / 1.5)
     yield Row("breadth", "bind and send with invalidate, rate", "M/s", case("bind_and_send", 1),
               "bind, send and local invalidate", case("bind_and_send", 0), 1 / 1.5)
     yield Row("breadth", "multicast rate, 100 B", "M/s", case("datagrams", 1),
@@ -133,7 +145,8 @@ def breadth() -> Iterator[Row]:
 def scale() -> Iterator[Row]:
     for name, unit, measure, many, peer, few, target in (
             ("rate over 10,000 QPs", "M/s", "rate_over_qps", 10000, "1 QP", 1, 0.7),
-            ("the same, in no fixed order", "M/s", "rate_over_unordered_qps", 10000, "1 QP", 1, 0.7),
+            ("rate over 10,000 QPs in no fixed order", "M/s", "rate_over_unordered_qps", 10000,
+             "1 QP", 1, 0.7),
             ("rate with 100,000 MRs", "M/s", "rate_with_mrs", 100000, "1 MR", 0, 0.9),
             ("rate, 64 processes all to all", "M/s", "rate_all_to_all", 64, "2 processes", 2, 0.25),
             ("rate of two threads", "M/s", "rate_in_threads", 2, "1 thread", 1, 1.7),

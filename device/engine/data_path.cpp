@@ -49,16 +49,6 @@ class Idleness {
 
 constexpr uint32_t kPollsPerHelp = 4;
 
-[[gnu::noinline, gnu::flatten]] bool poll_lanes(Lanes lanes) {
-  bool moved = false;
-  for_each_lane(lanes, [&](Lane& lane) {
-    moved |= lane.poll();
-    if (lane.should_yield()) [[unlikely]]
-      sched_yield();
-  });
-  return moved;
-}
-
 [[gnu::noinline]] void help_others(Lanes lanes) {
   lanes.engine->for_each_lane([&](Lane& lane) {
     if ((lanes.mask >> lane.index & 1) == 0) lane.help();
@@ -66,13 +56,13 @@ constexpr uint32_t kPollsPerHelp = 4;
 }
 
 // True if anything moved.
-bool poll(Lanes lanes) {
-  const uint32_t mask = lanes.mask;
+[[gnu::flatten]] bool poll(Lanes lanes) {
   bool moved = false;
-  if (mask == 0 || (mask & (mask - 1)) != 0 ||
-      !lanes.engine->lane(__builtin_ctz(mask)).try_poll(moved)) [[unlikely]] {
-    moved = poll_lanes(lanes);
-  }
+  for_each_lane(lanes, [&](Lane& lane) {
+    moved |= lane.poll();
+    if (lane.should_yield()) [[unlikely]]
+      sched_yield();
+  });
   if (moved) {
     idleness.end();
   } else if (idleness.extend(lanes) % kPollsPerHelp == 1 && lanes.engine->lane_count() != 1) {

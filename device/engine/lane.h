@@ -35,8 +35,6 @@ class Lane final : public Fabric, public Sink {
   bool try_ring(Qp& qp);
   // False if there was nothing to do.
   bool poll();
-  // The same, if it is the usual case: the thread that drives the lane has at most one busy peer.
-  bool try_poll(bool& moved);
   // The thread may have been woken for a packet that the poller then took, and still be waiting for
   // this CPU. Until it has run and slept again, no packet can make it preempt the application.
   bool should_yield() const { return should_yield_.load(std::memory_order_relaxed); }
@@ -118,6 +116,8 @@ class Lane final : public Fabric, public Sink {
   void ring_any(Qp& qp);
   [[gnu::noinline]] void end_visit();
   bool run_once(bool may_heat, WirePort::Flush before, WirePort::Flush afterwards);
+  [[gnu::noinline]] bool run_wires(WirePort::Flush before, WirePort::Flush afterwards,
+                                   bool has_moved);
   [[gnu::noinline]] void run_timers();
   void flush(WirePort::Flush reason);
   bool awaits_reply() const;

@@ -40,10 +40,14 @@ void Lane::run_timers() {
   run();
 }
 
-// Packets are taken before timers run, so a thread that was kept off the CPU times nothing out.
 bool Lane::run_once(bool may_heat, Flush before, Flush afterwards) {
-  bool moved = shm.poll(*this, may_heat);
-  if (open_wires_.empty()) return run() || moved;
+  const bool moved = shm.poll(*this, may_heat);
+  return open_wires_.empty() ? run() || moved : run_wires(before, afterwards, moved);
+}
+
+// Packets are taken before timers run, so a thread that was kept off the CPU times nothing out.
+bool Lane::run_wires(Flush before, Flush afterwards, bool has_moved) {
+  bool moved = has_moved;
   timers.now = monotonic_now();
   flush(before);
   const uint32_t passive = passive_requests;
@@ -51,10 +55,11 @@ bool Lane::run_once(bool may_heat, Flush before, Flush afterwards) {
   for (WirePort* port : open_wires_) moved |= port->receive(*this);
   moved |= run();
   if (!moved && timers.earliest() <= timers.now) run_timers();
-  flush(passive != passive_requests ? Flush::kWritten : afterwards);
-  // The peer's ACK came with its write, so the application has been polling for both.
-  if (passive != passive_requests && made != completions && awaits_reply())
-    served_until_ -= kServeOn / 4;
+  const bool was_written = passive != passive_requests;
+  flush(was_written ? Flush::kWritten : afterwards);
+  // The peer's ACK came with its write, so the application was polling for both and may as well
+  // drive.
+  if (was_written && made != completions && awaits_reply()) served_until_ -= kServeOn / 4;
   return moved;
 }
 
@@ -147,22 +152,6 @@ void Lane::check_clock() {
   wake(engine.directory.waker());
 }
 
-bool Lane::try_poll(bool& moved) {
-  std::atomic<bool>* inside = lock.try_enter();
-  if (inside == nullptr) [[unlikely]]
-    return false;
-  const BiasedLock::Guard guard(lock, *inside);
-  const uint32_t count = polls() + 1;
-  if (!is_driven() || !open_wires_.empty() || count % kPollsPerClock == 0 || !shm.is_simple())
-      [[unlikely]]
-    return false;
-  polls_.store(count, std::memory_order_relaxed);
-  completions_at_poll_ = completions;
-  moved = shm.poll_simply(*this);
-  moved |= run();
-  return true;
-}
-
 bool Lane::poll() {
   const BiasedLock::Guard guard(lock);
   const uint32_t count = polls() + 1;
@@ -174,8 +163,8 @@ bool Lane::poll() {
   std::optional<Hold> hold;
   if (!guard.is_biased()) [[unlikely]]
     hold.emplace(*this);
-  const bool moved = driven ? run_once(true, Flush::kAll, Flush::kReceived)
-                            : run_once(false, Flush::kOverdue, Flush::kOverdue);
+  const bool moved = run_once(driven, driven ? Flush::kAll : Flush::kOverdue,
+                              driven ? Flush::kReceived : Flush::kOverdue);
   if (count % kPollsPerClock == 0) [[unlikely]]
     check_clock();
   if (!driven) [[unlikely]]

@@ -47,19 +47,6 @@ class ShmPort {
     }
     return any_moved;
   }
-  // Whether no peer has rung, and at most one is listed, and hot. The second then does for poll().
-  bool is_simple() const {
-    return record_.rung.load(__ATOMIC_SEQ_CST) == 0 &&
-           (listed_.empty() || (listed_.size() == 1 && listed_[0]->is_hot()));
-  }
-  template <typename Owner>
-  bool poll_simply(Owner& owner) {
-    if (listed_.empty()) return false;
-    Connection& connection = *listed_[0];
-    if (!connection.service(owner)) return false;
-    connection.uses = 1;
-    return true;
-  }
   // Stops polling the idle hot connections, or all of them.
   void cool(Nanos now, bool all);
   // Whether poll() must be called again soon, even if no peer rings.

@@ -8,6 +8,8 @@ constexpr uint32_t kPattern = 2;
 }  // namespace
 
 bool HeldAck::hold(const Route& route, Slot slot, const Packet& ack, Outbox& outbox) {
+  // More has come first, so this is a stream.
+  on_no_reply();
   const bool supersedes =
       ack.destination == ack_.destination && route == route_ && !ack.psn.before(ack_.psn);
   if (!supersedes && !release(outbox)) return false;

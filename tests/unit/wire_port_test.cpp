@@ -193,6 +193,15 @@ TEST_F(WirePortTest, TheProgressThreadLeavesAnAckWaitingUntilItsReplyIsLate) {
   EXPECT_EQ(a.packets[0].psn, Psn(5));
 }
 
+TEST_F(WirePortTest, AStreamOfWritesDoesNotKeepAnAckWaiting) {
+  play_ping_pong();
+  for (const uint32_t psn : {6, 7}) {
+    b.acknowledge(psn);
+    b.flush(kWritten);
+    EXPECT_EQ(b.port.has_backlog(), psn == 6);
+  }
+}
+
 TEST_F(WirePortTest, PacketsInAQueueKeepTheirBytesAfterTheSenderGivesUpOnThem) {
   const int room = 32 << 20;
   ASSERT_EQ(setsockopt(b.port.fd(), SOL_SOCKET, SO_RCVBUFFORCE, &room, sizeof room), 0);
