@@ -15,6 +15,8 @@ constexpr uint32_t kPollsInTick = 4;  // fewer, and the thread takes over
 constexpr uint32_t kPollsPerClock = 64;
 // After the thread has served a request that the application was not polling for.
 constexpr Nanos kServeOn = 5 * kMillisecond;
+// Taken off that at each sign that the application would have served a request by itself.
+constexpr Nanos kServeLess = kServeOn / 4;
 
 constexpr Nanos kSoon = 50 * kMicrosecond;
 
@@ -59,7 +61,7 @@ bool Lane::run_wires(Flush before, Flush afterwards, bool has_moved) {
   flush(was_written ? Flush::kWritten : afterwards);
   // The peer's ACK came with its write, so the application was polling for both and may as well
   // drive.
-  if (was_written && made != completions && awaits_reply()) served_until_ -= kServeOn / 4;
+  if (was_written && made != completions && awaits_reply()) served_until_ -= kServeLess;
   return moved;
 }
 
@@ -209,6 +211,7 @@ Lane::Served Lane::serve(Nanos now) {
       return {};
     }
   }
+  const bool was_in_use = lock.seems_held();
   const BiasedLock::Guard guard(lock);
   if (is_driven()) {
     // The application may have taken over, or come back, while this thread waited for the lock.
@@ -226,7 +229,11 @@ Lane::Served Lane::serve(Nanos now) {
   const bool moved = run_once(true, Flush::kOverdue, Flush::kOverdue);
   run_timers();
   flush(Flush::kOverdue);
-  if (passive != passive_requests && is_unwatched) served_until_ = now + kServeOn;
+  if (was_in_use) {
+    served_until_ -= kServeLess;
+  } else if (passive != passive_requests && is_unwatched) {
+    served_until_ = now + kServeOn;
+  }
   return {moved, completions != made || awaits_reply()};
 }
 
