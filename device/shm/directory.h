@@ -38,7 +38,9 @@ static_assert(sizeof(CopyRecord) == 320);
 struct LaneRecord {
   Le64 rung;    // a bit for each connection number, modulo 64, that has news
   Le32 asleep;  // the progress thread needs waking for it
-  uint8_t reserved[116];
+  uint8_t reserved[52];
+  Le32 was_written;  // a peer has had a lone write for it, since it last cleared this
+  uint8_t reserved2[60];
   Counters counters;  // in the owner's byte order
   uint8_t more_counters[512 - sizeof(Counters)];
   PartingWord parting_words[kMaxPorts];

@@ -23,6 +23,7 @@ class Peer {
 
   // Tells the peer's lane that this connection has news, and wakes its thread if that sleeps.
   [[gnu::noinline]] void ring();
+  void note_write() { lane_.was_written.store(1, __ATOMIC_RELAXED); }
   void abandon() noexcept;
 
   PeerQp look_up(Qpn number) const;

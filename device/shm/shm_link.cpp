@@ -10,6 +10,9 @@ namespace {
 
 // Above this, two cores and the rings beat one core and the kernel, even with a wake-up to pay.
 constexpr uint32_t kLongestKernelCopy = 256 << 10;
+// But programs that take turns to write spin on their memory, and then the target's progress thread
+// may wait a millisecond for a CPU.
+constexpr uint32_t kLongestWriteInTurn = 8 << 20;
 // Requests that follow each other this closely are a stream, and go faster through the rings.
 constexpr Nanos kStreamGap = 400;
 constexpr Nanos kShortStall = 100 * kMillisecond;
@@ -89,8 +92,14 @@ bool ShmLink::peer_is_behind(Qpn source) {
 
 bool ShmLink::shortcut(const Packet& request, Buffers local, bool awaited) {
   Peer* peer = connection_ != nullptr ? connection_->peer() : nullptr;
-  if (peer == nullptr || request.dma_length - 1 >= kLongestKernelCopy || peer->is_polling())
-    return false;
+  if (peer == nullptr) return false;
+  uint32_t longest = kLongestKernelCopy;
+  if (request.operation == Operation::kWrite) {
+    peer->note_write();
+    if (request.dma_length > longest && port_.record().was_written.exchange(0) != 0)
+      longest = kLongestWriteInTurn;
+  }
+  if (request.dma_length - 1 >= longest || peer->is_polling()) return false;
   if (!awaited && monotonic_now() - last_copy_ < kStreamGap) return false;
   if (!peer->copy(request, local)) return false;
   if (!awaited) last_copy_ = monotonic_now();
