@@ -81,3 +81,4 @@ them.
 %changelog
 * Sat Jan 02 2027 Uroce maintainers <maintainers@users.noreply.uroce.example> - 0.1.0-1
 - First release
+- Programs on one host must run the same build. After an upgrade, end those that were started before it
