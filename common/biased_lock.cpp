@@ -51,7 +51,8 @@ void BiasedLock::lock() {
 }
 
 void BiasedLock::unlock() {
-  if (streak_ == (was_revoked_ ? kStreakForBias : kStreakForFirstBias) && can_revoke) favour_caller();
+  if (streak_ == (was_revoked_ ? kStreakForBias : kStreakForFirstBias) && can_revoke)
+    favour_caller();
   if (state_.exchange(kFree, std::memory_order_release) == kContended) {
     keep_errno(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, 1);
   }

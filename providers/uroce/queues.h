@@ -40,7 +40,7 @@ struct Cq : abi::CqHead, Object {
   std::vector<uint32_t> shared_queues;  // the SRQs that have completed here
   uint32_t requested = 0;               // entries, before rounding up
   uint64_t demand = 0;                  // entries that its queues asked for
-  std::unique_ptr<Forecast> forecast;  // of posts, once it has many QPs
+  std::unique_ptr<Forecast> forecast;   // of posts, once it has many QPs
   alignas(64) urocedv_doorbell doorbell{};
 };
 

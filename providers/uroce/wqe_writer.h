@@ -138,7 +138,8 @@ class WqeWriter {
   void post_some(uint32_t end) {
     if (kExplain) qp_.watch->posting(end);
     qp_.send.ring.publish(end);
-    if (qp_.forecast_place != 0) [[unlikely]] note_post(qp_);
+    if (qp_.forecast_place != 0) [[unlikely]]
+      note_post(qp_);
     device::ring(*qp_.device);
   }
 
