@@ -1,6 +1,7 @@
 // Threads that post, poll, arm, register and destroy at once, on shared and separate queues.
 // Every message must arrive once and intact, and every request must complete once.
 #include <fcntl.h>
+#include <poll.h>
 
 #include <array>
 #include <atomic>
@@ -10,6 +11,10 @@
 
 #include "common/clock.h"
 #include "tests/provider/rig.h"
+
+// The fortified poll. The shim runs the device in both, but inside its own wrapper of the plain one
+// ThreadSanitizer sees no atomic, and so no lock.
+extern "C" int checked_poll(pollfd* fds, nfds_t count, int timeout, size_t size) asm("__poll_chk");
 
 namespace uroce::test {
 namespace {
@@ -155,7 +160,9 @@ void Stress::await_events(const std::atomic<bool>& is_done) {
     while (drain(shared_)) continue;
     ibv_cq* woken = nullptr;
     void* unused = nullptr;
-    if (is_readable(channel_->fd, 10) && ibv_get_cq_event(channel_, &woken, &unused) == 0) {
+    pollfd entry{channel_->fd, POLLIN};
+    if (checked_poll(&entry, 1, 10, sizeof entry) == 1 &&
+        ibv_get_cq_event(channel_, &woken, &unused) == 0) {
       ibv_ack_cq_events(woken, 1);
     }
   }
