@@ -1,5 +1,6 @@
 #include "device/core/guarded.h"
 
+#include <algorithm>
 #include <atomic>
 #include <csetjmp>
 #include <csignal>
@@ -74,6 +75,17 @@ void on_fault(int signal, siginfo_t* info, void* context) {
   pass_on(signal, info, context);
 }
 
+// Above 2 KiB glibc uses a string instruction, which is slow on AMD processors unless the
+// two addresses are aligned alike.
+void copy_in_pieces(std::byte* to, const std::byte* from, size_t length) {
+  const bool are_alike =
+      (reinterpret_cast<uintptr_t>(to) ^ reinterpret_cast<uintptr_t>(from)) % 32 == 0;
+  size_t piece = are_alike ? length : 2048;
+  asm("" : "+r"(piece));  // or the compiler, knowing a bound, would use that instruction itself
+  for (size_t at = 0; at < length; at += piece)
+    std::memcpy(to + at, from + at, std::min(piece, length - at));
+}
+
 // By value, `access` would be copied with a wide load, which waits for every earlier store.
 template <typename Access>
 bool guarded(const Access& access) {
@@ -119,7 +131,7 @@ bool guarded_copy_any(void* to, const void* from, size_t length) noexcept {
 #endif
   return guarded([=] {
     const size_t last = length - 1;
-    std::memcpy(to, from, last);
+    copy_in_pieces(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), last);
     __atomic_store_n(static_cast<uint8_t*>(to) + last, static_cast<const uint8_t*>(from)[last],
                      __ATOMIC_RELEASE);
   });
