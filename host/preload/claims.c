@@ -53,14 +53,15 @@ struct claim* make_entry(int fd) {
 
 bool has_had_channel(void) { return __atomic_load_n(&had_channel, __ATOMIC_RELAXED); }
 
-void announce_wait(int fd, struct uroce_wait* among_others) {
+bool announce_wait(int fd, struct uroce_wait* among_others) {
   struct claim* claim = find_entry(fd);
   __atomic_add_fetch(&claim->readers, 1, __ATOMIC_SEQ_CST);
   const struct uroce_fd_ops* ops = __atomic_load_n(&claim->ops, __ATOMIC_SEQ_CST);
-  if (ops != NULL && ops->before_wait != NULL && claim->maker == table_owner) {
-    ops->before_wait(claim->cookie, fd, among_others);
-  }
+  const bool goes_on = ops == NULL || ops->before_wait == NULL || claim->maker != table_owner ||
+                       ops->before_wait(claim->cookie, fd, among_others);
   __atomic_sub_fetch(&claim->readers, 1, __ATOMIC_RELEASE);
+  if (!goes_on) errno = EINTR;
+  return goes_on;
 }
 
 /* Returns the ops that the claim had. None of its threads is in the child of a fork. */

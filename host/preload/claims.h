@@ -47,7 +47,8 @@ bool still_names(int fd, const struct file_id* file);
 
 /* Copies the claim on `fd`. False if there is none, or the number now names another file. */
 bool check_claim(int fd, struct claim* copy);
-void announce_wait(int fd, struct uroce_wait* among_others);
+/* False, with errno set, if the call must end. */
+bool announce_wait(int fd, struct uroce_wait* among_others);
 /* Whether any claim has had a before_wait. */
 bool has_had_channel(void);
 void end_claim(int fd);

@@ -28,7 +28,7 @@ __attribute__((noinline)) static ssize_t write_claimed(int fd, const void* bytes
 }
 
 INTERPOSE(ssize_t, read, (int fd, void* bytes, size_t size)) {
-  if (__builtin_expect(find_claim(fd) != NULL, 0)) announce_wait(fd, NULL);
+  if (__builtin_expect(find_claim(fd) != NULL, 0) && !announce_wait(fd, NULL)) return -1;
   return NEXT(read)(fd, bytes, size);
 }
 

@@ -26,8 +26,9 @@ struct uroce_fd_ops {
    * the claim, not in the child of a fork. */
   void (*closed)(void* cookie, int fd);
   /* May be null. Comes before a read, or before `fd` is waited for `among_others`, and must soon
-   * return: the claim cannot end meanwhile. `fd` may have been closed behind libc's back. */
-  void (*before_wait)(void* cookie, int fd, struct uroce_wait* among_others);
+   * return: the claim cannot end meanwhile. `fd` may have been closed behind libc's back. False if
+   * a signal has interrupted the call. */
+  bool (*before_wait)(void* cookie, int fd, struct uroce_wait* among_others);
   /* For RDMA_VERBS_IOCTL. Returns 0 or an errno. If it is null, that is ENOTTY. */
   int (*ioctl)(void* cookie, struct ib_uverbs_ioctl_hdr* command);
 };

@@ -34,8 +34,11 @@ static bool is_channel(int fd) {
 /* True if the call need not block, as `attempt` has its result. */
 static bool ends_soon(int channel, struct attempt* attempt) {
   attempt->wait.is_over = is_over;
-  if (!is_over(&attempt->wait)) announce_wait(channel, &attempt->wait);
-  errno = attempt->error;
+  if (is_over(&attempt->wait) || announce_wait(channel, &attempt->wait)) {
+    errno = attempt->error;
+  } else {
+    attempt->result = -1;
+  }
   return attempt->result != 0;
 }
 

@@ -27,15 +27,16 @@ void EventWait::arm(device::Cq& cq, bool solicited_only) {
   lanes_ |= lanes.mask;
 }
 
-void EventWait::before_wait(int fd, uroce_wait* among_others) noexcept {
+bool EventWait::before_wait(int fd, uroce_wait* among_others) noexcept {
   const uint32_t mask = lanes_;
-  if ((among_others == nullptr && unread_ > 0) || mask == 0) return;
+  if ((among_others == nullptr && unread_ > 0) || mask == 0) return true;
   const std::unique_lock lock(spinner_, std::try_to_lock);
-  if (!lock) return;
+  if (!lock) return true;
   const int saved = errno;
   const device::Lanes lanes{engine_, mask};
   const bool spins =
       backoff_.should_spin() && (among_others != nullptr || (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0);
+  bool is_interrupted = false;
   if (spins || trust > 0) {
     // A handler may expect to interrupt a sleep, and call verbs or never return.
     const SignalsBlocked blocked;
@@ -45,8 +46,10 @@ void EventWait::before_wait(int fd, uroce_wait* among_others) noexcept {
     });
     trust = has_come ? kTrust : 0;
     if (spins) has_come ? backoff_.on_success() : backoff_.on_failure();
+    is_interrupted = !has_come && blocked.would_interrupt(among_others == nullptr);
   }
   errno = saved;
+  return !is_interrupted;
 }
 
 }  // namespace uroce::provider

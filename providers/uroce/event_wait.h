@@ -18,7 +18,7 @@ class EventWait {
   // Arms a CQ of this channel.
   void arm(device::Cq& cq, bool solicited_only);
   // As uroce_fd_ops::before_wait. Returns once the wait is over, or it is time to block.
-  void before_wait(int fd, uroce_wait* among_others) noexcept;
+  bool before_wait(int fd, uroce_wait* among_others) noexcept;
 
  private:
   std::atomic<int32_t> unread_{0};

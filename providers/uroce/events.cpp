@@ -57,7 +57,7 @@ const uroce_fd_ops EventQueue::kAsyncOps{
 };
 const uroce_fd_ops EventQueue::kChannelOps{
     kAsyncOps.write, kAsyncOps.closed, [](void* queue, int fd, uroce_wait* among_others) {
-      static_cast<EventQueue*>(queue)->wait.before_wait(fd, among_others);
+      return static_cast<EventQueue*>(queue)->wait.before_wait(fd, among_others);
     }};
 
 EventQueue::EventQueue(size_t words) : words_(words) {

@@ -8,6 +8,7 @@
 
 #include <array>
 #include <atomic>
+#include <csignal>
 #include <functional>
 #include <thread>
 
@@ -96,6 +97,31 @@ TEST(Waiting, EpollLosesNoEdge) {
   }
   EXPECT_EQ(epoll_wait(set.get(), &event, 0, kPatienceMs), -1);
   EXPECT_EQ(errno, EINVAL);
+}
+
+// A signal that comes before the call has begun interrupts nothing, so only most need to.
+TEST(Waiting, ASignalEndsAWaitThatHasJustBegun) {
+  constexpr int kRounds = 16;
+  static std::atomic<int> signals;
+  struct sigaction action {};
+  struct sigaction before {};
+  action.sa_handler = [](int) { ++signals; };
+  ASSERT_EQ(sigaction(SIGALRM, &action, &before), 0);
+  for (const bool reads : {false, true}) {
+    int prompt = 0;
+    for (int round = 0; round < kRounds; ++round) {
+      const Listener rig;
+      pollfd entry{rig.channel->fd, POLLIN};
+      uint64_t event = 0;
+      signals = 0;
+      ualarm(25, 50'000);
+      const long result = reads ? read(entry.fd, &event, sizeof event) : poll(&entry, 1, -1);
+      prompt += result == -1 && errno == EINTR && signals == 1 ? 1 : 0;
+      ualarm(0, 0);
+    }
+    EXPECT_GE(prompt, kRounds / 2) << reads;
+  }
+  sigaction(SIGALRM, &before, nullptr);
 }
 
 TEST(Waiting, AThreadInPollCanBeCancelled) {
