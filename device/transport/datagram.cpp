@@ -21,7 +21,6 @@ Verdict Responder::on_datagram(const Arrival& arrival) {
 
   const bool is_ipv4 = arrival.route.source.is_ipv4();
   const bool has_immediate = packet.has(Packet::kImmediate);
-
   received_ = 0;
   const Outcome outcome = fill(qp_.fabric.grh.of(arrival.route, packet), arrival);
   if (outcome == Outcome::kTooLong) [[unlikely]] {

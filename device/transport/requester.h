@@ -60,7 +60,6 @@ class Requester final : Timer {
   [[gnu::noinline, gnu::flatten]] bool try_shortcut();
   inline Packet header(const Work& work, Service service) const;
   Status gather_list(const Work& work, BufferList& buffers) const;
-
   static inline uint64_t aim_of(const Work& work, Service service);
   bool aim(const Work& work);
   inline bool has_most_unanswered() const;

@@ -42,10 +42,10 @@ Outbox::Batch* Outbox::batch_for(const Route& route, Slot slot, uint32_t size) {
 }
 
 // A CRC ends in a long chain of steps, which overlaps the next one only if they run back to back.
-void Outbox::seal(const Batch& batch) {
+void Outbox::seal(Batch& batch) {
   icrc_.follow({batch.route.source, batch.route.destination});
-  for (uint16_t index = 0; index < batch.packets; ++index)
-    icrc_.seal(packet_of(batch, index), index);
+  for (; batch.sealed < batch.packets; ++batch.sealed)
+    icrc_.seal(packet_of(batch, batch.sealed), batch.sealed);
 }
 
 bool Outbox::send() {

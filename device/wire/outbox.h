@@ -47,6 +47,7 @@ class Outbox {
     uint32_t segment;  // the size of every packet but the last, which may be shorter
     uint32_t packets;
     std::shared_ptr<const Window> window;  // if every packet is charged to it
+    uint16_t sealed = 0;  // packets that have their ICRC, as a full socket brings more tries
 
     bool is_bulk() const { return window && size >= kMaxBatchSize / 2; }
     bool takes(uint32_t more) const {
@@ -58,7 +59,7 @@ class Outbox {
   Batch* batch_for(const Route& route, Slot slot, uint32_t size);
   std::span<std::byte> bytes_of(const Batch& batch) const;
   std::span<std::byte> packet_of(const Batch& batch, uint32_t index) const;
-  void seal(const Batch& batch);
+  void seal(Batch& batch);
   int submit();
   void on_sent(const Batch& batch);
   void on_refused(const Batch& batch, int error);

@@ -33,10 +33,9 @@ struct uroce_fd_ops {
   int (*ioctl)(void* cookie, struct ib_uverbs_ioctl_hdr* command);
 };
 
-/* Sends calls on `fd` to `ops`, and makes fstat show a
- * character device. Null `ops` ends the claim, and calls `closed` only if `fd` turns out to be
- * closed already. `ops` must stay mapped: link with -z nodelete. Returns 0 or an errno. Find it
- * with dlsym(RTLD_DEFAULT, UROCE_CLAIM). */
+/* Sends calls on `fd` to `ops`, and makes fstat show a character device. Null `ops` ends the claim,
+ * and calls `closed` only if `fd` turns out to be closed already. `ops` must stay mapped: link with
+ * -z nodelete. Returns 0 or an errno. Find it with dlsym(RTLD_DEFAULT, UROCE_CLAIM). */
 typedef int uroce_claim_fn(int fd, const struct uroce_fd_ops* ops, void* cookie);
 #define UROCE_CLAIM "uroce_preload_claim"
 

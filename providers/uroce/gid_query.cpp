@@ -39,11 +39,9 @@ class Command {
   std::span<ib_uverbs_attr> attributes_;
 };
 
-// The caller's struct may be older or newer than ours.
 template <typename T>
 void fill(std::span<std::byte> to, const T& value) {
-  std::ranges::fill(to, std::byte{});
-  std::memcpy(to.data(), &value, std::min(to.size(), sizeof value));
+  copy_out(to.data(), to.size(), value);
 }
 
 bool has_gid(const device::Port& port, uint64_t index) {

@@ -1,7 +1,5 @@
 // The attributes of the device and its port. libibverbs reads P_Keys from sysfs.
-#include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "common/clock.h"
 #include "providers/uroce/driver.h"
@@ -56,7 +54,6 @@ ibv_device_attr basic_attributes(uint64_t guid) {
   };
 }
 
-// `size` is that of the caller's struct, which may be older or newer than ours.
 int query_device_ex(ibv_context* handle, const ibv_query_device_ex_input* input,
                     ibv_device_attr_ex* out, size_t size) {
   return verb("ibv_query_device", [&] {
@@ -74,8 +71,7 @@ int query_device_ex(ibv_context* handle, const ibv_query_device_ex_input* input,
         .xrc_odp_caps = kOdpReliable & ~IBV_ODP_SUPPORT_RECV,
         .phys_port_cnt_ex = 1,
     };
-    std::memset(out, 0, size);
-    std::memcpy(out, &attr, std::min(size, sizeof attr));
+    copy_out(out, size, attr);
   });
 }
 

@@ -1,8 +1,10 @@
 // The C boundary of a control verb.
 #pragma once
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <cstring>
 #include <string_view>
 
 #include "common/error.h"
@@ -51,6 +53,13 @@ auto make_verb(std::string_view name, Body body) noexcept {
   decltype(body()) made = nullptr;
   verb(name, [&] { made = body(); });
   return made;
+}
+
+// Fills a caller's struct of `size` bytes, which may be older or newer than ours.
+template <typename T>
+void copy_out(void* to, size_t size, const T& value) {
+  std::memset(to, 0, size);
+  std::memcpy(to, &value, std::min(size, sizeof value));
 }
 
 // Throws EINVAL unless `value` lies within a limit.
